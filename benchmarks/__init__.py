@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the top of a clone, as in `python -m benchmarks.train`."""

@@ -1,0 +1,116 @@
+"""The contenders of the training benchmark. Each is built in a process of its own."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import minitransformer as mt
+from minitransformer import backend, kernels, workers
+from minitransformer.cli import allocator
+from minitransformer.data.batches import Batch
+from minitransformer.training import start
+from minitransformer.training.ranks import Team
+from minitransformer.training.step import Stepper
+
+from .race import peak_megabytes
+
+
+@dataclass(frozen=True)
+class Job:
+    given: dict[str, Any]  # training settings, as flags would give them
+    vocab_size: int
+    device: str
+    batches: list[Batch]
+
+    def build(self, **changes: Any) -> tuple[mt.Transformer, Any]:
+        """The model, with the same weights every time, and the settings that `train` would use."""
+        config, settings = start.settle(self.given | changes, None, self.device, Team())
+        mt.manual_seed(0)
+        return mt.Transformer(dataclasses.replace(config, vocab_size=self.vocab_size)), settings
+
+
+class Ours:
+    """The step that `minitransformer train` takes. `without` names tricks to leave out."""
+
+    def __init__(self, job: Job, fast: bool, without: tuple[str, ...] = ()) -> None:
+        if "allocator" not in without:
+            allocator.keep_freed_memory()
+        for name in without:
+            kernels.KERNELS["cpu"].pop(name, None)
+        model, settings = job.build(**{"workers": 1} if "workers" in without else {})
+        self.stack = contextlib.ExitStack()
+        self.stack.enter_context(mt.use_kernels(fast))
+        threads = self.stack.enter_context(workers.threads(settings.workers))
+        self.job, self.stepper = job, Stepper(model, settings, job.device, threads, Team())
+
+    def loss_without_dropout(self) -> float:
+        self.stepper.model.eval()
+        self.stepper.sum_gradients(self.job.batches[0], 0)
+        self.stepper.model.train()
+        return float(self.stepper.total[-1])
+
+    def train(self, numbers: list[int]) -> float:
+        losses = [self.stepper.step(self.job.batches[i], self.stepper.updates) for i in numbers]
+        return float(losses[-1])  # waits for the device
+
+    def memory(self) -> float:
+        if self.job.device == "cpu":
+            return peak_megabytes()
+        return backend.namespace(self.job.device).get_default_memory_pool().total_bytes() / 1e6
+
+
+class Torch:
+    def __init__(self, job: Job, compiled: bool = False, tuned_allocator: bool = False) -> None:
+        import torch
+
+        from .torch_model import TorchTransformer, fast_kl
+
+        if tuned_allocator:
+            allocator.keep_freed_memory()
+        torch.set_num_threads(workers.usable_cores())
+        ours, self.settings = job.build()
+        self.torch, self.job, self.steps = torch, job, 0
+        self.model = TorchTransformer(ours.config).load(ours.state_dict()).to(job.device)
+        precision, kind = self.settings.precision, job.device.partition(":")[0]
+        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+        half = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
+        self.scaler = torch.amp.GradScaler(kind, enabled=precision == "fp16")
+        self.adam = torch.optim.Adam(self.model.parameters(), 0.0, (0.9, 0.98), 1e-9, fused=True)
+
+        def loss(src: Any, inputs: Any, targets: Any) -> Any:
+            with torch.autocast(kind, half, enabled=half is not None):
+                logits = self.model(src, inputs, mask_padding=False)
+                return fast_kl(logits, targets, self.settings.smoothing)
+
+        self.loss = torch.compile(loss, dynamic=True) if compiled else loss
+
+    def loss_of(self, batch: Batch) -> Any:
+        arrays = batch.src, batch.inputs, batch.targets
+        return self.loss(
+            *(self.torch.from_numpy(x).to(self.job.device, non_blocking=True) for x in arrays)
+        )
+
+    def loss_without_dropout(self) -> float:
+        self.model.eval()
+        loss = self.loss_of(self.job.batches[0]).item()
+        self.model.train()
+        return loss
+
+    def train(self, numbers: list[int]) -> float:
+        for i in numbers:
+            self.steps += 1
+            self.adam.param_groups[0]["lr"] = self.settings.rate(
+                self.steps, self.model.config.d_model
+            )
+            self.adam.zero_grad()
+            loss = self.loss_of(self.job.batches[i])
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.adam)
+            self.scaler.update()
+        return loss.item()
+
+    def memory(self) -> float:
+        if self.job.device == "cpu":
+            return peak_megabytes()
+        return self.torch.cuda.max_memory_reserved(self.job.device) / 1e6

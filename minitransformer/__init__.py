@@ -1,0 +1,49 @@
+"""The 2017 Transformer on its own small autograd engine, over NumPy and CuPy."""
+
+import os
+
+from . import nn, optim
+from .autograd.checkpoint import checkpoint
+from .autograd.functions import concatenate, maximum, stack, where
+from .autograd.gradcheck import GradcheckError, gradcheck
+from .autograd.nesting import grad
+from .autograd.tensor import Tensor, no_grad, op, tensor
+from .config import Config
+from .errors import InputError
+from .kernels import use_kernels
+from .streams import manual_seed
+from .transformer import Transformer
+from .translator import Translator
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Config",
+    "GradcheckError",
+    "InputError",
+    "Tensor",
+    "Transformer",
+    "Translator",
+    "checkpoint",
+    "concatenate",
+    "grad",
+    "gradcheck",
+    "load",
+    "manual_seed",
+    "maximum",
+    "nn",
+    "no_grad",
+    "op",
+    "optim",
+    "stack",
+    "tensor",
+    "use_kernels",
+    "where",
+]
+
+
+def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator:
+    """Open a run folder: `mt.load("runs/de-en").translate(["Ein Hund rennt."])`."""
+    from .training.folder import Folder  # here, so that importing the engine needs only NumPy
+
+    return Folder(run_dir).load(device)

@@ -1,0 +1,1 @@
+"""Reverse-mode automatic differentiation. Read graph.py, then rules.py, then tensor.py."""

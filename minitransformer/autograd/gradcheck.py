@@ -1,0 +1,99 @@
+"""Check a gradient against finite differences."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import backend, streams
+from . import graph
+from .tensor import Tensor, no_grad, paused, setting
+
+
+class GradcheckError(AssertionError):
+    """The engine's gradient and the finite difference disagree."""
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A true value that says how many elements were checked, and the largest difference."""
+
+    elements: int
+    max_error: float
+
+
+def gradcheck(
+    f: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+    *,
+    eps: float = 1e-6,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> Passed:
+    """Compare the gradient of `f(*inputs)` with central differences, in float64.
+
+    It checks the inputs that require a gradient or, if none does, all that hold floats.
+    They may be a model's parameters: they are lent to the check and come back unchanged.
+    """
+    if isinstance(inputs, Tensor) or not all(isinstance(x, Tensor) for x in inputs):
+        raise TypeError("gradcheck needs a sequence of Tensors, as in gradcheck(f, [x])")
+    floats = [x for x in inputs if backend.is_float(x.dtype)]
+    checked = [x for x in floats if x.requires_grad] or floats
+    if not any(x.size for x in checked):
+        raise ValueError("gradcheck has nothing to check: no input holds a float")
+
+    def evaluate() -> Tensor:
+        with streams.using(0):  # dropout must draw the same mask every time
+            return f(*inputs)
+
+    with in_float64(floats, checked), setting(paused, -1):
+        out = evaluate()
+        if not isinstance(out, Tensor) or out.dtype != np.float64:
+            raise TypeError("gradcheck needs f to return a Tensor, in float64 as its inputs are")
+        # Not ones: a softmax sums to 1, so with ones even a pullback of zeros would pass.
+        upstream = np.random.default_rng(2017).standard_normal(out.shape)
+        found = graph.backward(out.node, backend.beside(out, upstream)) if out.node else {}
+        # A difference of large values carries more rounding.
+        noise = atol * max(1.0, float(np.linalg.norm(out.numpy() * upstream)))
+
+        errors = []
+        for x in dict.fromkeys(checked):
+            analytic = backend.to_numpy(found[x.node]) if x.node in found else np.zeros(x.shape)
+            for element in np.ndindex(x.shape):
+                numeric = float((slope(evaluate, x, element, eps) * upstream).sum())
+                errors.append(abs(analytic[element] - numeric))
+                if not (np.isfinite(errors[-1]) and errors[-1] <= noise + rtol * abs(numeric)):
+                    position = next(i for i, given in enumerate(inputs) if given is x)
+                    raise GradcheckError(
+                        f"input {position}, element {element}: backward gives "
+                        f"{analytic[element]:.9g}, but finite differences give {numeric:.9g}"
+                    )
+    return Passed(len(errors), float(max(errors)))
+
+
+@no_grad()
+def slope(f: Callable[[], Tensor], x: Tensor, element: tuple[int, ...], eps: float) -> np.ndarray:
+    """(f(x + ε) − f(x − ε)) / 2ε, moving one element of x."""
+    centre = float(x.data[element])
+    x.data[element] = centre + eps
+    above = f().numpy().copy()  # the value may be a view of x
+    x.data[element] = centre - eps
+    below = f().numpy().copy()
+    x.data[element] = centre
+    return (above - below) / (2 * eps)
+
+
+@contextlib.contextmanager
+def in_float64(floats: list[Tensor], checked: list[Tensor]) -> Iterator[None]:
+    """Make each Tensor a float64 leaf for a while."""
+    saved = [(x, x.data, x.node) for x in floats]
+    try:
+        for x in floats:
+            x.data, x.node = x.data.astype(np.float64), None
+        for x in checked:
+            x.requires_grad = True
+        yield
+    finally:
+        for x, data, node in saved:
+            x.data, x.node = data, node

@@ -1,0 +1,374 @@
+"""Tensor joins the two halves: `apply` runs a rule and records a Node for its result.
+
+On a first reading, skip every mention of `level`. It is 0 except inside `mt.grad`, which
+nesting.py explains.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .. import backend
+from ..backend import Array
+from . import graph, rules
+from .graph import Node
+from .rules import Rule
+
+Axis = int | tuple[int, ...] | None
+
+# Context variables belong to one thread, so several threads can differentiate at once.
+depth = ContextVar("depth", default=0)  # how many calls of `grad` we are inside
+paused = ContextVar("paused", default=-1)  # levels up to this one are not recorded
+observer: ContextVar[Callable[[Rule], Rule] | None] = ContextVar("observer", default=None)
+
+NUMPY: dict[Any, Callable[..., Any]] = {}  # what np.exp(tensor) calls; see functions.py
+
+
+def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
+    """Unwrap the inputs, run the rule, and wrap its value in a Tensor that remembers how."""
+    level = max((x.level for x in inputs if isinstance(x, Tensor)), default=0)
+    arrays, parents = [], []
+    for x in inputs:
+        ours = isinstance(x, Tensor) and x.level == level
+        arrays.append(x.data if ours else x)
+        parents.append(x.node if ours else None)
+
+    observe = observer.get()  # the one hook, for minitransformer.explain
+    try:
+        value, pullback = (observe(rule) if observe else rule)(*arrays, **options)
+    except (ValueError, TypeError) as error:
+        shapes = " and ".join(f"{x.shape} on {x.device}" for x in inputs if isinstance(x, Tensor))
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{rule.__name__} of {shapes}: {error}") from error
+
+    out = Tensor(value, level=level)
+    if any(parents) and level > paused.get() and backend.is_float(out.dtype):
+        out.node = Node(rule.__name__, out, parents, pullback)
+    return out
+
+
+def op(rule: Rule) -> Callable[..., Tensor]:
+    """Turn `rule(*arrays, **options) -> (value, pullback)` into a function on Tensors."""
+
+    @functools.wraps(rule)
+    def on_tensors(*inputs: Any, **options: Any) -> Tensor:
+        # A NumPy scalar such as np.sqrt(2) would widen float32; a Python number does not.
+        plain = (x.item() if isinstance(x, np.generic) else x for x in inputs)
+        return apply(rule, *plain, **options)
+
+    return on_tensors
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextlib.contextmanager
+def no_grad() -> Iterator[None]:
+    """Record no graph inside this block, or inside a function decorated with `@no_grad()`."""
+    with setting(paused, depth.get()):
+        yield
+
+
+def operators(rule: Rule) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """The methods for `tensor + other` and for `other + tensor`, or another operator."""
+    return lambda x, y: apply(rule, *operands(x, y)), lambda y, x: apply(rule, *operands(x, y))
+
+
+def comparison(function: Callable[..., Array]) -> Callable[..., Any]:
+    """The method for an operator that gives booleans, which have no gradient."""
+    return lambda x, y: Tensor(function(*map(raw, operands(x, y))))
+
+
+class Tensor:
+    """An array (`data`) and, if it needs a gradient, its place in the graph (`node`)."""
+
+    def __init__(self, data: Any, requires_grad: bool = False, *, level: int = 0) -> None:
+        self.data = data if isinstance(data, Tensor) or backend.is_array(data) else np.asarray(data)
+        self.level = level
+        self.node: Node | None = None
+        self.requires_grad = requires_grad
+
+    def backward(self, grad: Any = None) -> None:
+        """Add the gradient of this Tensor to the `.grad` of every leaf it came from."""
+        if self.node is None:
+            raise RuntimeError("backward needs a Tensor made from one with requires_grad=True")
+        if grad is None and self.size != 1:
+            raise ValueError(f"backward needs a scalar, or a gradient of shape {self.shape}")
+        seed = tensor(np.ones(self.shape) if grad is None else grad, False, self.dtype, self.device)
+        if seed.shape != self.shape:
+            raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
+        for node, share in graph.backward(self.node, seed.data).items():
+            total = share.copy() if node.grad is None else node.grad + share  # never shared
+            node.grad = Tensor(total).data
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and not backend.is_float(self.dtype):
+            raise TypeError(f"only floats can have a gradient, and this Tensor is {self.dtype}")
+        self.node = (self.node or Node("leaf", self)) if wanted else None
+
+    @property
+    def grad(self) -> Array | None:
+        return self.node.grad if self.node else None
+
+    @grad.setter
+    def grad(self, value: Array | None) -> None:
+        if self.node:
+            self.node.grad = value
+        elif value is not None:
+            raise RuntimeError("only a Tensor with requires_grad=True can hold a gradient")
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill `.grad` here too, though this Tensor is not a leaf."""
+        if self.node is None:
+            raise RuntimeError("retain_grad needs a Tensor with requires_grad=True")
+        self.node.keeps_grad = True
+
+    def mark_written(self) -> None:
+        """Record that `data` was overwritten, so that `backward` refuses older graphs."""
+        if self.node:
+            self.node.written = next(graph.clock)
+
+    # From here on, a Tensor only imitates an array.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> str:
+        return backend.device_of(self.data)
+
+    def detach(self) -> Tensor:
+        return Tensor(raw(self))
+
+    def numpy(self) -> np.ndarray:
+        return backend.to_numpy(raw(self))
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def to(self, device: str) -> Tensor:
+        return apply(rules.transfer, self, device=device)
+
+    def astype(self, dtype: Any) -> Tensor:
+        return apply(rules.astype, self, dtype=dtype)
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="tensor(")
+        device = "" if self.device == "cpu" else f", device={self.device!r}"
+        needs = ", requires_grad=True" if self.node else ""
+        return f"tensor({values}, dtype={self.dtype}{device}{needs})"
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __getitem__(self, index: Any) -> Tensor:
+        parts = index if isinstance(index, tuple) else (index,)
+        return apply(rules.getitem, self, index=tuple(index_part(part, self) for part in parts))
+
+    __add__, __radd__ = operators(rules.add)
+    __sub__, __rsub__ = operators(rules.subtract)
+    __mul__, __rmul__ = operators(rules.multiply)
+    __truediv__, __rtruediv__ = operators(rules.divide)
+    __matmul__, __rmatmul__ = operators(rules.matmul)
+    __lt__, __le__ = comparison(np.less), comparison(np.less_equal)
+    __gt__, __ge__ = comparison(np.greater), comparison(np.greater_equal)
+    __eq__, __ne__ = comparison(np.equal), comparison(np.not_equal)
+    __and__ = __rand__ = comparison(np.bitwise_and)
+    __or__ = __ror__ = comparison(np.bitwise_or)
+    __hash__ = object.__hash__
+
+    def __pow__(self, exponent: Any) -> Tensor:
+        return power(self, exponent)
+
+    def __rpow__(self, base: Any) -> Tensor:
+        return power(base, self)
+
+    def __invert__(self) -> Tensor:
+        return Tensor(~raw(self))
+
+    def __neg__(self) -> Tensor:
+        return apply(rules.negative, self)
+
+    def exp(self) -> Tensor:
+        return apply(rules.exp, self)
+
+    def log(self) -> Tensor:
+        return apply(rules.log, self)
+
+    def sqrt(self) -> Tensor:
+        return apply(rules.sqrt, self)
+
+    def sin(self) -> Tensor:
+        return apply(rules.sin, self)
+
+    def cos(self) -> Tensor:
+        return apply(rules.cos, self)
+
+    def tanh(self) -> Tensor:
+        return apply(rules.tanh, self)
+
+    def sigmoid(self) -> Tensor:
+        return apply(rules.sigmoid, self)
+
+    def relu(self) -> Tensor:
+        return apply(rules.relu, self)
+
+    def abs(self) -> Tensor:
+        return apply(rules.absolute, self)
+
+    __abs__ = abs
+
+    def sum(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        return reduce(rules.reduce_sum, self, axis, keepdims)
+
+    def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        return reduce(rules.reduce_max, self, axis, keepdims)
+
+    def min(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        return reduce(rules.reduce_min, self, axis, keepdims)
+
+    def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
+        return self.sum(axis, keepdims) / count(self, axis)
+
+    def var(self, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        centred = self - self.mean(axis, keepdims=True)
+        return (centred * centred).sum(axis, keepdims) / (count(self, axis) - ddof)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return apply(rules.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        order = axes[0] if len(axes) == 1 else axes
+        order = range(self.ndim)[::-1] if order is None or not axes else order
+        return apply(rules.transpose, self, axes=normalize_axis_tuple(order, self.ndim))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        order = list(range(self.ndim))
+        order[axis1], order[axis2] = order[axis2], order[axis1]
+        return self.transpose(order)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    # NumPy calls these when it meets a Tensor, as in `np.exp(x)` or `array * x`.
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        known = function in NUMPY and method == "__call__" and not kwargs
+        return NUMPY[function](*args) if known else NotImplemented
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return NUMPY[function](*args, **kwargs) if function in NUMPY else NotImplemented
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.node or self.level:
+            raise TypeError("this would lose the gradient; call .numpy() if you mean to")
+        return np.array(self.data, dtype, copy=copy)
+
+
+def tensor(
+    data: Any, requires_grad: bool = False, dtype: Any = None, device: str = "cpu"
+) -> Tensor:
+    """A Tensor holding a copy of `data`. Arrays keep their dtype; Python floats become float32."""
+    data = raw(data)
+    array = data.copy() if backend.is_array(data) else np.array(data)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"a Tensor holds numbers, and this data is {array.dtype}")
+    if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):
+        dtype = np.float32
+    array = array.astype(array.dtype if dtype is None else dtype, copy=False)
+    return Tensor(backend.to_device(array, device), requires_grad)
+
+
+def raw(x: Any) -> Any:
+    """What is inside all the wrapping."""
+    while isinstance(x, Tensor):
+        x = x.data
+    return x
+
+
+def operands(*values: Any) -> list[Tensor]:
+    """Tensors for one op. Numbers, lists and integers adopt the dtype of the floats there.
+
+    NumPy alone would widen float32 to float64 on meeting `np.sqrt(64)` or an integer array.
+    """
+    arrays = [x for x in values if isinstance(x, Tensor) or backend.is_array(x)]
+    dtype = next((x.dtype for x in arrays if backend.is_float(x.dtype)), None)
+    device = backend.device_of(arrays[0]) if arrays else "cpu"
+
+    def convert(x: Any) -> Tensor:
+        if not isinstance(x, Tensor):
+            x = Tensor(x) if backend.is_array(x) else tensor(x, dtype=dtype, device=device)
+        return x if dtype is None or backend.is_float(x.dtype) else x.astype(dtype)
+
+    return [convert(x) for x in values]
+
+
+def power(base: Any, exponent: Any) -> Tensor:
+    x, y = operands(base, exponent)
+    if y.node or y.level:
+        return apply(rules.variable_power, x, y)
+    return apply(rules.power, x, n=y.data)
+
+
+def reduce(rule: Rule, x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    axes = axes_of(x, axis)
+    out = apply(rule, x, axis=axes)
+    return out if keepdims else out.reshape([n for i, n in enumerate(x.shape) if i not in axes])
+
+
+def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
+    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+
+
+def count(x: Tensor, axis: Axis) -> int:
+    return math.prod(x.shape[i] for i in axes_of(x, axis))
+
+
+def index_part(part: Any, x: Tensor) -> Any:
+    """One entry of an index. A list or an array becomes a private array on x's device."""
+    part = raw(part)
+    if isinstance(part, list | tuple | range):
+        part = np.array(part) if len(part) else np.zeros(0, int)
+    return tensor(part, device=x.device).data if backend.is_array(part) else part

@@ -1,0 +1,73 @@
+"""The `minitransformer` command. Each subcommand has `configure(parser)` and `run(args)`."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+import traceback
+from typing import Any, NoReturn
+
+from .. import __version__
+from ..errors import InputError
+from ..kernels import use_kernels
+from ..training.loop import Interrupted
+from ..training.ranks import Team, launched_ranks
+from . import allocator, copy, evaluate, train, translate
+from .common import note
+
+COMMANDS = [copy, train, translate, evaluate]
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # or a new flag could break a short one
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="minitransformer", description="A Transformer on a small autograd engine.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    args = build_parser().parse_args(argv)
+    allocator.keep_freed_memory()
+    team = Team()
+    try:
+        if launched_ranks() > 1 and args.name != "train":
+            raise InputError(f"only train can use several ranks; run {args.name} without mpiexec")
+        args.team = team = Team(join=True)
+        with use_kernels(getattr(args, "kernels", None)):
+            return args.run(args) or 0
+    except Interrupted as stop:
+        if team.rank == 0:
+            note(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
+        return 128 + stop.number
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except (InputError, OSError, MemoryError) as error:
+        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        note(f"minitransformer: error: {' '.join(cause.splitlines())}")
+        status = 1
+    except Exception:
+        traceback.print_exc()  # our fault, not the user's
+        status = 1
+    sys.stderr.flush()
+    team.abort(status)
+    return status

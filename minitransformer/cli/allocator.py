@@ -1,0 +1,15 @@
+"""A speed trick that only the command may use: a library must not change its host's allocator."""
+
+import ctypes
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed arrays. By default, each step gives them back and faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc allows
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(M_ARENA_MAX, 1)  # a thread's own arena is unmapped whenever it empties

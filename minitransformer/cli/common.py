@@ -1,0 +1,64 @@
+"""Flags and messages that the commands share."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+from .. import backend
+from ..errors import InputError
+from ..fields import kind_of
+
+
+def note(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--kernels",
+        action=argparse.BooleanOptionalAction,
+        help="use the fast kernels, or only the readable rules (default: on for cpu, off for cuda)",
+    )
+
+
+def pick_device(args: argparse.Namespace) -> str:
+    """The device that --device means. Only `auto` ever falls back to the CPU."""
+    device, team = args.device, args.team
+    try:
+        if device in ("auto", "cuda"):
+            device = team.own_gpu()
+        backend.namespace(device)
+    except InputError as error:
+        if args.device != "auto":
+            raise
+        # Someone who installed CuPy wants to know why it is not used.
+        device = "cpu"
+        if "cupy" in sys.modules and team.rank == 0:
+            note(f"not using a GPU: {error}")
+    if team.rank == 0:
+        note(f"device: {device}")
+    return str(device)
+
+
+def add_fields(parser: argparse.ArgumentParser, fields: Iterable[dataclasses.Field[Any]]) -> None:
+    """One flag for each setting. A flag that is not given leaves no trace in the result."""
+    for field in fields:
+        kind, text = kind_of(field), field.metadata["help"]
+        if choices := field.metadata.get("choices"):
+            text += f": {', '.join(choices)}"
+        if field.default is not None:
+            text += f" (default: {field.default})"
+        how: dict[str, Any] = {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
+        how = {"action": argparse.BooleanOptionalAction} if kind is bool else how
+        parser.add_argument(
+            "--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=text, **how
+        )
+
+
+def given(args: argparse.Namespace, fields: Iterable[dataclasses.Field[Any]]) -> dict[str, Any]:
+    return {field.name: getattr(args, field.name) for field in fields if field.name in args}

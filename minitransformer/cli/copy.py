@@ -1,0 +1,51 @@
+"""Learn to copy sequences of 1 to 10 digits, then test on new ones."""
+
+import argparse
+import tempfile
+
+from ..data import copy_task
+from ..data.dataset import Dataset
+from ..scores import exact_matches
+from ..training import loop, settings
+from ..training.folder import Folder
+from .common import add_device, add_fields, given, note, pick_device
+
+ABOUT_TEXT = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
+ABOUT_TEXT |= {"vocab_size", "max_length", "bleu_tokenize", "epochs", "batch_tokens", "preset"}
+FIELDS = [field for field in settings.FIELDS if field.name not in ABOUT_TEXT]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="keep the run in this folder")
+    parser.add_argument(
+        "--preset",
+        choices=("toy", "annotated"),
+        default="toy",
+        help="annotated is the Annotated Transformer's model; either changes the defaults below",
+    )
+    parser.add_argument("--reverse", action="store_true", help="write the digits backward")
+    add_device(parser)
+    add_fields(parser, FIELDS)
+
+
+def run(args: argparse.Namespace) -> None:
+    chosen, device = settings.for_copy_task(args.preset, given(args, FIELDS)), pick_device(args)
+
+    def make_data(s: settings.Settings) -> Dataset:
+        return copy_task.dataset((s.steps or 0) * (s.batch_sentences or 0), s.seed, args.reverse)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        out = args.out or scratch
+        loop.train(out, chosen, device, note, make_data=make_data)
+        translator = Folder(out).load(device)
+
+    verb = "reversed" if args.reverse else "copied"
+    seed = [chosen.get("seed", settings.Settings.seed), copy_task.TEST]
+    for count, shortest, kind in ((1000, 1, "1 to 10"), (200, copy_task.LONGEST, "exactly 10")):
+        pairs = copy_task.draw(count, [*seed, shortest], args.reverse, shortest)
+        outputs = translator.translate([src for src, _ in pairs], beam=1)
+        if shortest == 1:
+            for (src, _), output in zip(pairs[:5], outputs, strict=False):
+                print(f"{src:>19}  ->  {output}")
+        right = exact_matches(outputs, [tgt for _, tgt in pairs])
+        print(f"{verb} {right} of {count} new sequences of {kind} digits")

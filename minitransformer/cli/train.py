@@ -1,0 +1,20 @@
+"""Train a translator on aligned text, and write a run folder."""
+
+import argparse
+
+from ..training import loop, settings
+from .common import add_device, add_fields, given, note, pick_device
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="DIR", help="the run folder")
+    parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags override them")
+    parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
+    add_device(parser)
+    add_fields(parser, settings.FIELDS)
+
+
+def run(args: argparse.Namespace) -> None:
+    from_file = settings.read_toml(args.config) if args.config and args.team.rank == 0 else {}
+    chosen = settings.merge(from_file, given(args, settings.FIELDS))
+    loop.train(args.out, chosen, pick_device(args), note, args.resume, args.team)

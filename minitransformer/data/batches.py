@@ -1,0 +1,90 @@
+"""Token ids kept in arrays, and the batches made from them."""
+
+import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tokens import END, PAD, START
+
+
+class Sentences:
+    """Many sentences in one flat array, each followed by the end token."""
+
+    def __init__(self, sentences: Iterable[Sequence[int]]) -> None:
+        ids, lengths = array.array("i"), array.array("i")
+        for sentence in sentences:
+            ids.extend(sentence)
+            ids.append(END)
+            lengths.append(len(sentence) + 1)
+        self.ids, self.lengths = np.array(ids), np.array(lengths)
+        self.starts = np.cumsum(self.lengths) - self.lengths
+
+    def padded(self, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), the longest of them)."""
+        places = np.arange(self.lengths[rows].max())
+        ids = self.ids.take(self.starts[rows, None] + places, mode="clip")
+        return np.where(places < self.lengths[rows, None], ids, PAD).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Batch:
+    src: np.ndarray  # (sentences, source length), ending in END and then padding
+    targets: np.ndarray  # (sentences, target length), likewise
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """What the decoder reads: the targets, shifted right behind a start token."""
+        shifted = np.roll(self.targets, 1, axis=1)
+        shifted[:, 0] = START
+        return np.where(self.targets == PAD, PAD, shifted)
+
+    @property
+    def tokens(self) -> int:
+        return int(np.count_nonzero(self.targets != PAD))
+
+    def split(self, parts: int) -> list["Batch"]:
+        """Up to `parts` micro-batches with about equal tokens, each cut to its own length."""
+        src, tgt = (self.src != PAD).sum(axis=1), (self.targets != PAD).sum(axis=1)
+        middles = np.cumsum(src + tgt) - (src + tgt) / 2
+        part = (middles * parts // (src + tgt).sum()).astype(int)
+        groups = (part == i for i in np.unique(part))
+        return [Batch(self.src[g, : src[g].max()], self.targets[g, : tgt[g].max()]) for g in groups]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    src: Sentences
+    tgt: Sentences
+
+    def __len__(self) -> int:
+        return len(self.src.lengths)
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        return Batch(self.src.padded(rows), self.tgt.padded(rows))
+
+    def epoch(self, seed: list[int], tokens: int, sentences: int | None = None) -> list[np.ndarray]:
+        """The rows of each batch. A seed gives the same ones again, which resuming relies on."""
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(len(self))
+        if sentences:
+            groups = (order[i : i + sentences] for i in range(0, len(order), sentences))
+            return [rows[np.argsort(self.tgt.lengths[rows], kind="stable")] for rows in groups]
+        # Sentences of like length need little padding. The shuffle above breaks the ties.
+        order = order[np.lexsort((self.src.lengths[order], self.tgt.lengths[order]))]
+        batches = fill(order, np.maximum(self.src.lengths, self.tgt.lengths), tokens)
+        return [batches[i] for i in rng.permutation(len(batches))]
+
+
+def fill(order: np.ndarray, lengths: np.ndarray, tokens: int) -> list[np.ndarray]:
+    """Cut `order` into runs of at most `tokens` with padding. A longer sentence goes alone."""
+    batches, start = [], 0
+    while start < len(order):
+        longest = np.maximum.accumulate(
+            lengths[order[start : start + tokens // lengths[order[start]]]]
+        )
+        size = max(1, int(np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= tokens)))
+        batches.append(order[start : start + size])
+        start += size
+    return batches

@@ -1,0 +1,81 @@
+"""Text to token ids and back. Neither tokenizer adds the start or the end token."""
+
+import io
+from collections.abc import Sequence
+
+from ..errors import InputError, require
+from ..tokens import END, PAD, START, UNKNOWN
+
+# SentencePiece would not learn the characters of a literal "</s>" if that named a token.
+SPECIAL_PIECES = ("⟨pad⟩", "⟨start⟩", "⟨end⟩", "⟨unknown⟩")
+LONGEST_PIECE = 16  # characters
+
+
+class Digits:
+    """The copy task's vocabulary: 0 to 9."""
+
+    kind, size, saved = "digits", len(SPECIAL_PIECES) + 10, b""
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        for line in lines:
+            if other := set(line) - set("0123456789 "):
+                raise InputError(f"a copy model reads only digits, not {min(other)!r}")
+        return [[len(SPECIAL_PIECES) + int(c) for c in line if c != " "] for line in lines]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self.pieces(ids))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [(*SPECIAL_PIECES, *"0123456789")[i] for i in ids]
+
+
+class Subwords:
+    """A SentencePiece BPE, shared by both languages. `saved` is its model file."""
+
+    kind = "sentencepiece"
+
+    def __init__(self, saved: bytes) -> None:
+        self.saved = saved
+        self.model = require("sentencepiece", "text").SentencePieceProcessor(model_proto=saved)
+        self.size: int = self.model.get_piece_size()
+
+    @classmethod
+    def learn(cls, lines: list[str], size: int) -> "Subwords":
+        """At most `size` tokens: fewer if the text runs out of pairs to merge."""
+        characters = len(set(" ").union(*lines))
+        if size < (needed := characters + len(SPECIAL_PIECES)):
+            raise InputError(
+                f"the text has {characters} different characters, so vocab_size must be at "
+                f"least {needed}, not {size}"
+            )
+        saved = io.BytesIO()
+        ids = {"pad": PAD, "bos": START, "eos": END, "unk": UNKNOWN}
+        require("sentencepiece", "text").SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=saved,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            # The default, NFKC, would turn Chinese punctuation into ASCII and "½" into "1⁄2".
+            normalization_rule_name="identity",
+            max_sentencepiece_length=LONGEST_PIECE,
+            max_sentence_length=1 << 30,
+            num_threads=1,
+            minloglevel=2,
+            **{f"{name}_id": i for name, i in ids.items()},
+            **{f"{name}_piece": SPECIAL_PIECES[i] for name, i in ids.items()},
+        )
+        return cls(saved.getvalue())
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        return [self.model.encode(line) for line in lines]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.model.decode(list(ids)))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self.model.id_to_piece(int(i)) for i in ids]
+
+
+Tokenizer = Digits | Subwords

@@ -1,0 +1,95 @@
+"""Beam search: keep the few best prefixes of each sentence, not only the best one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend import Array, to_numpy
+from ..kernels import replaceable
+from ..nn import rules
+from ..tokens import END, START
+from .cache import Decoder
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]  # without the end token
+    score: float  # log-probability over the length penalty
+
+
+def length_penalty(length: Any, alpha: float, offset: float) -> Any:
+    """((5 + length) / 6)^α at the usual offset. The end token counts towards the length."""
+    return ((offset + length) / (offset + 1)) ** alpha
+
+
+def beam_search(
+    decoder: Decoder,
+    limits: np.ndarray,
+    beam: int,
+    alpha: float = 0.6,
+    offset: float = 5.0,
+    n_best: int = 1,
+) -> list[list[Hypothesis]]:
+    """Each sentence's `n_best` hypotheses, best first, of at most `limits[i]` tokens."""
+    finished: list[list[Hypothesis]] = [[] for _ in limits]
+    live = np.arange(len(limits))
+    prefixes = np.full((len(limits), 1, 1), START)  # (sentences, width, length)
+    log_p = np.zeros((len(limits), 1))  # (sentences, width)
+
+    for length in range(1, limits.max() + 1):
+        totals, origins, tokens = extend(decoder, prefixes[..., -1], log_p, beam)
+        penalty = length_penalty(length, alpha, offset)
+
+        # A candidate among the best `beam` that ends is frozen, and takes no slot.
+        at_limit = length == limits[live]
+        ends = (tokens == END) | at_limit[:, None]
+        for i, j in np.argwhere((ends & (totals > -np.inf))[:, :beam]).tolist():
+            output = [*prefixes[i, origins[i, j], 1:].tolist(), int(tokens[i, j])]
+            done = finished[live[i]]
+            done.append(Hypothesis(output[: length - (output[-1] == END)], totals[i, j] / penalty))
+            done.sort(key=lambda hypothesis: -hypothesis.score)
+
+        # The best `beam` of the rest go on.
+        totals = np.where(ends, -np.inf, totals)
+        slots = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
+        log_p, origins, tokens = (
+            np.take_along_axis(x, slots, 1) for x in (totals, origins, tokens)
+        )
+
+        # A sentence stops when its best prefix could not get into the n-best list even if
+        # every further token were certain, or has fallen behind `beam` finished hypotheses.
+        hope = log_p[:, 0] / length_penalty(limits[live], alpha, offset)
+        can_win = hope > [nth_score(finished[i], n_best) for i in live]
+        keeps_up = log_p[:, 0] / penalty > [nth_score(finished[i], beam) for i in live]
+        going = np.flatnonzero(can_win & keeps_up)
+        if not len(going):
+            break
+        live, log_p, origins = live[going], log_p[going], origins[going]
+        prefixes = np.concatenate([prefixes[going[:, None], origins], tokens[going, :, None]], -1)
+        decoder.select(going, origins)
+    return [done[:n_best] for done in finished]
+
+
+def extend(decoder: Decoder, last: np.ndarray, log_p: np.ndarray, beam: int) -> list[np.ndarray]:
+    """Each sentence's best candidates, in order: log-probability, old hypothesis, new token."""
+    logits = decoder.step(last)
+    count = min(beam + END + 1, logits.shape[1])  # `beam` are left without padding, start and end
+    steps, tokens = (to_numpy(x).reshape(len(last), -1) for x in best_tokens(logits, count=count))
+    totals = np.where(tokens < END, -np.inf, np.repeat(log_p, count, axis=1) + steps)
+    order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]  # at most `beam` of them end
+    return [
+        np.take_along_axis(totals, order, 1),
+        order // count,
+        np.take_along_axis(tokens, order, 1),
+    ]
+
+
+@replaceable
+def best_tokens(logits: Array, *, count: int) -> tuple[Array, Array]:
+    """The log-probabilities and ids of each row's `count` likeliest tokens, best first."""
+    log_p, _ = rules.log_softmax(logits, axis=-1)
+    ids = np.argsort(-logits, axis=-1, kind="stable")[:, :count]
+    return np.take_along_axis(log_p, ids, axis=-1), ids
+
+
+def nth_score(hypotheses: list[Hypothesis], n: int) -> float:
+    return hypotheses[n - 1].score if len(hypotheses) >= n else -np.inf

@@ -1,0 +1,29 @@
+"""Greedy decoding: take the likeliest token, feed it back, and repeat."""
+
+import numpy as np
+
+from ..backend import to_numpy
+from ..tokens import END, START
+from .cache import Decoder
+
+
+def greedy(decoder: Decoder, limits: np.ndarray) -> list[list[int]]:
+    """Each sentence's tokens, without the end token. Sentence i stops at `limits[i]` tokens."""
+    outputs: list[list[int]] = [[] for _ in limits]
+    live = np.arange(len(limits))
+    tokens = np.full(len(limits), START)
+    for length in range(1, limits.max() + 1):
+        logits = decoder.step(tokens[:, None])
+        logits[:, :END] = -np.inf  # padding and the start token are never an output
+        tokens = to_numpy(logits.argmax(axis=-1))  # the one wait for a GPU
+        for sentence, token in zip(live.tolist(), tokens.tolist(), strict=True):
+            if token != END:
+                outputs[sentence].append(token)
+
+        going = np.flatnonzero((tokens != END) & (length < limits[live]))
+        if not len(going):
+            break
+        if len(going) < len(live):  # finished sentences leave the batch
+            live, tokens = live[going], tokens[going]
+            decoder.select(going, np.zeros((len(going), 1), int))
+    return outputs

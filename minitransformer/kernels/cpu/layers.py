@@ -1,0 +1,103 @@
+"""Row-wise layers: work in place on fresh arrays, and let BLAS do the sums.
+
+A kernel never writes to its inputs, to the incoming gradient or to what its pullback keeps.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ... import streams
+from .common import column_sums, supported
+
+
+def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+    if not supported(x, weight, bias):
+        return NotImplemented
+    shape = x.shape
+    x = x.reshape(-1, shape[-1])
+    y = x @ weight.T
+    if bias is not None:
+        y += bias
+
+    def pullback(grad: np.ndarray) -> tuple[Any, ...]:
+        dy = grad.reshape(-1, len(weight))
+        return (dy @ weight).reshape(shape), dy.T @ x, None if bias is None else column_sums(dy)
+
+    return y.reshape(*shape[:-1], len(weight)), pullback
+
+
+def embedding(weight: np.ndarray, *, ids: np.ndarray, padding_idx: int | None) -> Any:
+    if not supported(weight) or not ids.size:
+        return NotImplemented
+
+    def pullback(grad: np.ndarray) -> tuple[np.ndarray]:
+        # np.add.at is only fast in one dimension, so give it the place of every element.
+        width = weight.shape[1]
+        places = ids.reshape(-1, 1) * width + np.arange(width)
+        dweight = np.zeros(weight.shape, weight.dtype)
+        np.add.at(dweight.reshape(-1), places.reshape(-1), grad.reshape(-1))
+        if padding_idx is not None:
+            dweight[padding_idx] = 0
+        return (dweight,)
+
+    return weight.take(ids, axis=0), pullback
+
+
+def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: float) -> Any:
+    if not supported(x, weight, bias):
+        return NotImplemented
+    shape, width = x.shape, len(weight)
+    x = x.reshape(-1, width)
+    n = x - (x @ np.full(width, 1 / width, x.dtype))[:, None]
+    inverse_sigma = 1 / np.sqrt(np.einsum("ij,ij->i", n, n) / width + eps)[:, None]
+    n *= inverse_sigma
+    y = n * weight
+    y += bias
+
+    def pullback(grad: np.ndarray) -> tuple[np.ndarray, ...]:
+        dy = grad.reshape(-1, width)
+        scratch = dy * n
+        dweight = column_sums(scratch)
+        averager = weight / width  # mean(dy·w) is dy @ averager
+        np.multiply(n, (scratch @ averager)[:, None], out=scratch)
+        dx = dy * weight
+        dx -= scratch
+        dx -= (dy @ averager)[:, None]
+        dx *= inverse_sigma
+        return dx.reshape(shape), dweight, column_sums(dy)
+
+    return y.reshape(shape), pullback
+
+
+def masked(x: np.ndarray, keep: np.ndarray, p: float) -> np.ndarray:
+    y = keep.astype(x.dtype)
+    y *= x
+    if p:
+        y *= streams.keep_scale(p)
+    return y
+
+
+def dropout(x: np.ndarray, *, p: float, key: int) -> Any:
+    if not supported(x) or not p:
+        return NotImplemented
+    keep = streams.keep_mask(key, p, x.shape, "cpu")
+    return masked(x, keep, p), lambda grad: (masked(grad, keep, p),)
+
+
+def add_dropout(x: np.ndarray, y: np.ndarray, *, p: float, key: int) -> Any:
+    if not supported(x, y) or not p or x.shape != y.shape:
+        return NotImplemented
+    out, pullback = dropout(y, p=p, key=key)
+    out += x
+    return out, lambda grad: (grad, *pullback(grad))
+
+
+def activation(x: np.ndarray, *, kind: str, p: float, key: int) -> Any:
+    if not supported(x) or kind != "relu":
+        return NotImplemented
+    y = np.maximum(x, np.zeros(x.shape[-1], x.dtype))  # against a scalar, NumPy skips SIMD
+    if p:
+        y = masked(y, streams.keep_mask(key, p, x.shape, "cpu"), p)
+    # The output is its own mask: it is positive only where ReLU and dropout both passed.
+    return y, lambda grad: (masked(grad, y > 0, p),)

@@ -1,0 +1,77 @@
+"""The output projection and the loss together, without ever holding all the logits."""
+
+from typing import Any
+
+import numpy as np
+
+from ...autograd.tensor import paused
+from ...smoothing import SmoothedTarget
+from .common import column_sums, supported
+
+ROWS = 512  # tokens whose logits exist at one time
+SAFE_SUM = (1e-15, 1e15)  # sums of unshifted exponentials that are far from over- and underflow
+
+
+def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> Any:
+    """With z = x·Wᵀ, a token's loss is log Σ exp(z) − t·z − entropy, and dz = p − t.
+
+    Only p needs the wide (tokens, vocabulary) array. The terms in t are linear in z, so
+    they are computed on the narrow x and W. Each block's gradient is taken at once, while
+    its logits are at hand, which leaves the pullback only to scale it.
+    """
+    real = np.flatnonzero(target.ids != target.pad_id)
+    if not supported(x, weight) or not len(real):
+        return NotImplemented
+    shape, width = x.shape, x.shape[1]
+    x, ids = x[real], target.ids[real]
+    training = paused.get() < 0
+    peak = target.right - target.wrong
+
+    all_rows = column_sums(weight) - (weight[target.pad_id] if target.pad_id >= 0 else 0)
+    t_weight = peak * weight[ids] + target.wrong * all_rows  # t·W, for each token
+    total = -float(np.einsum("ij,ij->i", x, t_weight).sum(dtype=np.float64))
+    dx, dweight = -t_weight, None
+
+    size = -(-len(x) // -(-len(x) // ROWS))  # blocks of equal size
+    buffer = np.empty((size, len(weight)), x.dtype)
+    for start in range(0, len(x), size):
+        block = x[start : start + size]
+        exps = buffer[: len(block)]
+        sums, shift = exponentiate(block, weight, exps)
+        total += float((np.log(sums) + shift).sum(dtype=np.float64))
+        if training:
+            # Divide the narrow matrices by the softmax's sum, not the wide one.
+            dx[start : start + size] += exps @ weight / sums[:, None]
+            share = exps.T @ (block / sums[:, None])
+            dweight = share if dweight is None else np.add(dweight, share, out=dweight)
+
+    if dweight is not None:
+        spread = target.wrong * column_sums(x)
+        dweight -= spread
+        if target.pad_id >= 0:
+            dweight[target.pad_id] += spread
+        places = ids[:, None] * width + np.arange(width)
+        np.add.at(dweight.reshape(-1), places.reshape(-1), (-peak * x).reshape(-1))
+
+    def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scale = grad / len(real)
+        with_padding = np.zeros(shape, dx.dtype)
+        with_padding[real] = dx * scale
+        return with_padding, dweight * scale
+
+    return np.asarray(total / len(real) - target.entropy, x.dtype), pullback
+
+
+def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Fill `out` with exp(x·Wᵀ − shift), and return each row's sum and shift.
+
+    Subtracting the maximum costs two passes and is rarely needed, so try without it first.
+    """
+    ones = np.ones(len(weight), x.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.exp(np.matmul(x, weight.T, out=out), out=out) @ ones
+    if SAFE_SUM[0] < sums.min() and sums.max() < SAFE_SUM[1]:
+        return sums, 0
+    shift = np.matmul(x, weight.T, out=out).max(axis=1)
+    out -= shift[:, None]
+    return np.exp(out, out=out) @ ones, shift

@@ -1,0 +1,31 @@
+"""The few best tokens of a large vocabulary, without sorting it."""
+
+from typing import Any
+
+import numpy as np
+
+from .common import supported
+
+FOLDS = 16
+
+
+def best_tokens(logits: np.ndarray, *, count: int) -> Any:
+    """Fold each row into short columns. Its best tokens lie in the columns with the best maxima."""
+    rows, size = logits.shape
+    width = size // FOLDS
+    if not supported(logits) or width <= count:
+        return NotImplemented
+    if count == 1:
+        ids = logits.argmax(axis=1)[:, None]
+    else:
+        maxima = logits[:, : FOLDS * width].reshape(rows, FOLDS, width).max(axis=1)
+        columns = np.sort(np.argpartition(maxima, -count, axis=1)[:, -count:], axis=1)
+        folded = (columns[:, None, :] + width * np.arange(FOLDS)[:, None]).reshape(rows, -1)
+        rest = np.broadcast_to(np.arange(FOLDS * width, size), (rows, size % FOLDS))
+        ids = np.concatenate([folded, rest], axis=1)
+        order = np.argsort(-np.take_along_axis(logits, ids, axis=1), axis=1, kind="stable")
+        ids = np.take_along_axis(ids, order[:, :count], axis=1)
+    best = np.take_along_axis(logits, ids, axis=1)
+    exps = logits - best[:, :1]
+    sums = np.exp(exps, out=exps) @ np.ones(size, logits.dtype)
+    return best - best[:, :1] - np.log(sums)[:, None], ids

@@ -1,0 +1,34 @@
+"""Layers, spelled as in PyTorch and with its state-dict keys. Start reading at rules.py."""
+
+from ..masks import Mask, causal_mask, padding_mask, sliding_window_mask
+from . import functional
+from .attention import MultiheadAttention
+from .blocks import (
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
+from .layers import Dropout, Embedding, LayerNorm, Linear
+from .module import Module, Parameter
+from .positions import sinusoidal_positions
+
+__all__ = [
+    "Dropout",
+    "Embedding",
+    "LayerNorm",
+    "Linear",
+    "Mask",
+    "Module",
+    "MultiheadAttention",
+    "Parameter",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "causal_mask",
+    "functional",
+    "padding_mask",
+    "sinusoidal_positions",
+    "sliding_window_mask",
+]

@@ -1,0 +1,60 @@
+"""Multi-head attention (section 3.2.2 of the paper)."""
+
+from typing import Any
+
+import numpy as np
+
+from ..autograd.tensor import Tensor
+from . import checks
+from . import functional as F
+from .layers import Linear, fill, xavier_uniform, zeros
+from .module import Module
+
+
+class MultiheadAttention(Module):
+    """MultiHead(Q, K, V) = Concat(head₁, …, headₕ)·Wᴼ, with headᵢ = Attention(QWᵢ, KWᵢ, VWᵢ).
+
+    As in PyTorch, the projections for Q, K and V are stacked in one matrix.
+    """
+
+    def __init__(
+        self, embed_dim: int, num_heads: int, dropout: float = 0.0, *, batch_first: bool = True
+    ) -> None:
+        checks.expect(batch_first, "layers are always batch-first: (batch, length, features)")
+        checks.expect(
+            num_heads > 0 and embed_dim % num_heads == 0,
+            f"d_model ({embed_dim}) must divide by the number of heads ({num_heads})",
+        )
+        self.embed_dim, self.num_heads = embed_dim, num_heads
+        self.dropout = checks.rate("the dropout rate", dropout)
+        self.in_proj_weight = zeros(3 * embed_dim, embed_dim)
+        self.in_proj_bias = zeros(3 * embed_dim)
+        self.out_proj = Linear(embed_dim, embed_dim)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        d = self.embed_dim
+        fill(self.in_proj_weight, np.concatenate([xavier_uniform(d, d) for _ in "QKV"]))
+
+    def forward(self, query: Any, key: Any = None, value: Any = None, mask: Any = None) -> Tensor:
+        """(batch, queries, d_model). `key` defaults to `query`, and `value` to `key`."""
+        packed = self.project(query, key, value)
+        p = self.dropout if self.training else 0.0
+        return self.out_proj(F.multi_head_attention(*packed, heads=self.num_heads, mask=mask, p=p))
+
+    def project(self, query: Any, key: Any = None, value: Any = None) -> list[Tensor]:
+        """Q, K and V. Those that come from one input come from one product, side by side."""
+        key = query if key is None else key
+        value = key if value is None else value
+        d, weight, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
+        q, k, v = checks.floats("attention", query, key, value)
+        checks.shape("attention: the query", q, "batch", "queries", d)
+        checks.shape("attention: the key", k, len(q), "keys", d)
+        checks.shape("attention: the value", v, *k.shape)
+
+        if query is key is value:  # self-attention
+            return [F.linear(q, weight, bias)]
+        if key is value:  # the decoder looking at the encoder
+            return [F.linear(q, weight[:d], bias[:d]), F.linear(k, weight[d:], bias[d:])]
+        rows = [slice(0, d), slice(d, 2 * d), slice(2 * d, 3 * d)]
+        return [F.linear(x, weight[r], bias[r]) for x, r in zip((q, k, v), rows, strict=True)]

@@ -1,0 +1,108 @@
+"""Encoder and decoder layers, and stacks of them (section 3.1). The names are PyTorch's."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from ..autograd.tensor import Tensor
+from . import checks
+from . import functional as F
+from .attention import MultiheadAttention
+from .layers import LayerNorm, Linear
+from .module import Module
+from .rules import ACTIVATIONS
+
+
+class Layer(Module):
+    """What both kinds of layer have: self-attention, a feed-forward network, and residuals."""
+
+    attends_to_memory = False
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = True,
+        norm_first: bool = False,
+        *,
+        attention_dropout: float | None = None,
+        activation_dropout: float | None = None,
+    ) -> None:
+        checks.expect(
+            activation in ACTIVATIONS,
+            f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}",
+        )
+        self.activation, self.norm_first, self.dropout = activation, norm_first, dropout
+        self.activation_dropout = dropout if activation_dropout is None else activation_dropout
+        p = dropout if attention_dropout is None else attention_dropout
+
+        self.self_attn = MultiheadAttention(d_model, nhead, p, batch_first=batch_first)
+        if self.attends_to_memory:
+            self.multihead_attn = MultiheadAttention(d_model, nhead, p)
+        self.linear1 = Linear(d_model, dim_feedforward)
+        self.linear2 = Linear(dim_feedforward, d_model)
+        self.norm1 = LayerNorm(d_model, layer_norm_eps)
+        self.norm2 = LayerNorm(d_model, layer_norm_eps)
+        if self.attends_to_memory:
+            self.norm3 = LayerNorm(d_model, layer_norm_eps)
+
+    def residual(self, x: Any, sublayer: Callable[[Tensor], Tensor], norm: LayerNorm) -> Tensor:
+        """Pre-norm: x + dropout(f(LN(x))). Post-norm, as in the paper: LN(x + dropout(f(x)))."""
+        if self.norm_first:
+            return F.add_dropout(x, sublayer(norm(x)), self.dropout, self.training)
+        return norm(F.add_dropout(x, sublayer(x), self.dropout, self.training))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        """FFN(x) = W₂·act(W₁x + b₁) + b₂."""
+        hidden = self.linear1(x)  # (batch, length, d_ff)
+        hidden = F.activation(hidden, self.activation, self.activation_dropout, self.training)
+        return self.linear2(hidden)  # (batch, length, d_model)
+
+
+class TransformerEncoderLayer(Layer):
+    """Self-attention, then the feed-forward network."""
+
+    def forward(self, x: Any, mask: Any = None) -> Tensor:
+        x = self.residual(x, lambda x: self.self_attn(x, mask=mask), self.norm1)
+        return self.residual(x, self.feed_forward, self.norm2)
+
+
+class TransformerDecoderLayer(Layer):
+    """Self-attention, attention to the encoder's `memory`, then the feed-forward network."""
+
+    attends_to_memory = True
+
+    def forward(self, x: Any, memory: Any, mask: Any = None, memory_mask: Any = None) -> Tensor:
+        x = self.residual(x, lambda x: self.self_attn(x, mask=mask), self.norm1)
+        x = self.residual(x, lambda x: self.multihead_attn(x, memory, mask=memory_mask), self.norm2)
+        return self.residual(x, self.feed_forward, self.norm3)
+
+
+class TransformerEncoder(Module):
+    """Copies of a layer, then an optional norm. With a causal mask, a language model."""
+
+    def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None):
+        self.layers = [copy.deepcopy(encoder_layer) for _ in range(num_layers)]
+        self.norm = norm
+
+    def forward(self, x: Any, mask: Any = None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, mask)
+        return self.norm(x) if self.norm else x
+
+
+class TransformerDecoder(Module):
+    """Copies of a layer, then an optional norm."""
+
+    def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None):
+        self.layers = [copy.deepcopy(decoder_layer) for _ in range(num_layers)]
+        self.norm = norm
+
+    def forward(self, x: Any, memory: Any, mask: Any = None, memory_mask: Any = None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, memory, mask, memory_mask)
+        return self.norm(x) if self.norm else x

@@ -1,0 +1,145 @@
+"""The layers as functions on Tensors. Each checks its inputs and applies a rule from rules.py."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import backend, streams
+from ..autograd.tensor import Tensor, apply
+from ..smoothing import SmoothedTarget
+from . import checks, rules
+
+__all__ = [
+    "dropout",
+    "embedding",
+    "gelu_tanh",
+    "label_smoothed_kl",
+    "layer_norm",
+    "linear",
+    "log_softmax",
+    "relu",
+    "scaled_dot_product_attention",
+    "softmax",
+]
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
+    """x·Wᵀ + b, for a weight of shape (out, in)."""
+    x, weight = checks.floats("linear", x, weight)
+    checks.shape("linear: the weight", weight, "out", "in")
+    checks.shape("linear: the input", x, "...", weight.shape[1])
+    if bias is not None:
+        _, bias = checks.floats("linear", x, bias)
+        checks.shape("linear: the bias", bias, weight.shape[0])
+    return apply(rules.linear, x, weight, bias)
+
+
+def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `ids` name. Row `padding_idx` gets no gradient."""
+    (weight,) = checks.floats("embedding", weight)
+    checks.shape("embedding: the weight", weight, "vocabulary", "features")
+    size = len(weight)
+    if padding_idx is not None:
+        checks.expect(-size <= padding_idx < size, f"no row {padding_idx} among {size} to pad with")
+        padding_idx %= size
+    ids = backend.beside(weight, checks.ids("embedding", ids, size))
+    return apply(rules.embedding, weight, ids=ids, padding_idx=padding_idx)
+
+
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """Probabilities along `axis`."""
+    return apply(rules.softmax, *checks.floats("softmax", x), axis=axis)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    """Log-probabilities along `axis`."""
+    return apply(rules.log_softmax, *checks.floats("log_softmax", x), axis=axis)
+
+
+def layer_norm(x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Tensor:
+    """Give the last axis mean 0 and variance 1, then scale and shift it."""
+    x, weight, bias = checks.floats("layer_norm", x, weight, bias)
+    checks.shape("layer_norm: the weight", weight, "features")
+    checks.shape("layer_norm: the bias", bias, len(weight))
+    checks.shape("layer_norm: the input", x, "...", len(weight))
+    return apply(rules.layer_norm, x, weight, bias, eps=float(eps))
+
+
+def dropout(x: Any, p: float, training: bool = True) -> Tensor:
+    """While training, zero each element with probability p, and scale up the rest."""
+    (x,) = checks.floats("dropout", x)
+    options = dropping(p, training)
+    return apply(rules.dropout, x, **options) if options["p"] else x
+
+
+def add_dropout(x: Tensor, y: Tensor, p: float, training: bool = True) -> Tensor:
+    return apply(rules.add_dropout, x, y, **dropping(p, training))
+
+
+def activation(x: Any, kind: str, p: float = 0.0, training: bool = True) -> Tensor:
+    return apply(rules.activation, *checks.floats(kind, x), kind=kind, **dropping(p, training))
+
+
+def relu(x: Any) -> Tensor:
+    """max(x, 0)."""
+    return activation(x, "relu")
+
+
+def gelu_tanh(x: Any) -> Tensor:
+    """GELU in its tanh form: PyTorch's `gelu(x, approximate="tanh")`."""
+    return activation(x, "gelu_tanh")
+
+
+def scaled_dot_product_attention(
+    q: Any, k: Any, v: Any, mask: Any = None, dropout_p: float = 0.0
+) -> Tensor:
+    """softmax(Q·Kᵀ/√d_k + mask)·V, for inputs of shape (..., length, d_k)."""
+    q, k, v = checks.floats("attention", q, k, v)
+    checks.shape("attention: q", q, "...", "queries", "d_k")
+    checks.shape("attention: k", k, "...", "keys", q.shape[-1])
+    checks.shape("attention: v", v, "...", k.shape[-2], "d_v")
+    batch = np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+    if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        q, k, v = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (q, k, v))
+    mask = checks.mask(mask, (*batch, q.shape[-2], k.shape[-2]), q)
+    return apply(rules.attention, q, k, v, mask=mask, **dropping(dropout_p))
+
+
+def multi_head_attention(*packed: Tensor, heads: int, mask: Any = None, p: float = 0.0) -> Tensor:
+    first, last = packed[0], packed[-1]
+    mask = checks.mask(mask, (len(first), heads, first.shape[1], last.shape[1]), first, True)
+    return apply(rules.multi_head_attention, *packed, heads=heads, mask=mask, **dropping(p))
+
+
+def label_smoothed_kl(
+    logits: Any, targets: Any, smoothing: float = 0.1, pad_id: int | None = 0
+) -> Tensor:
+    """Mean KL(smoothed target ‖ prediction) over the targets that are not padding.
+
+    Give `pad_id=None` where no class stands for padding.
+    """
+    (logits,) = checks.floats("label_smoothed_kl", logits)
+    checks.shape("label_smoothed_kl: the logits", logits, "...", "vocabulary")
+    size = logits.shape[-1]
+    target = smoothed(targets, logits.shape[:-1], size, smoothing, pad_id)
+    return apply(rules.label_smoothed_kl, logits.reshape(-1, size), target=target)
+
+
+def linear_kl(x: Tensor, weight: Tensor, targets: Any, smoothing: float, pad_id: int) -> Tensor:
+    target = smoothed(targets, x.shape[:-1], len(weight), smoothing, pad_id)
+    return apply(rules.linear_kl, x.reshape(-1, x.shape[-1]), weight, target=target)
+
+
+def smoothed(
+    targets: Any, shape: tuple[int, ...], size: int, smoothing: float, pad_id: int | None
+) -> SmoothedTarget:
+    ids = checks.ids("targets", targets, size)
+    checks.expect(ids.shape == shape, f"targets must have shape {shape}, not {ids.shape}")
+    checks.expect(pad_id is None or 0 <= pad_id < size, f"pad_id {pad_id} is not among {size} ids")
+    return SmoothedTarget(ids.reshape(-1), size, checks.rate("smoothing", smoothing), pad_id)
+
+
+def dropping(p: float, training: bool = True) -> dict[str, Any]:
+    """The options of a rule with dropout: its rate, and a fresh key for its mask."""
+    p = checks.rate("the dropout rate", p) * training
+    return {"p": p, "key": streams.new_key(p)}

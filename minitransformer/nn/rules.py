@@ -1,0 +1,217 @@
+"""One rule for each layer, with its pullback derived by hand.
+
+The engine could derive these from the primitives, and the tests check that it agrees.
+A hand-derived pullback is shorter, keeps fewer arrays, and shows why the gradient is what
+it is. In the docstrings, dx is the gradient of the loss with respect to x.
+
+`@replaceable` lets kernels/ offer a faster twin of a rule. You can read past it.
+"""
+
+import math
+
+import numpy as np
+
+from .. import streams
+from ..autograd import rules
+from ..autograd.rules import Result
+from ..backend import Array, beside, device_of, namespace, scatter_add
+from ..kernels import replaceable
+from ..masks import Mask
+from ..smoothing import SmoothedTarget
+
+
+@replaceable
+def linear(x: Array, weight: Array, bias: Array | None) -> Result:
+    """y = x·Wᵀ + b, so dx = dy·W and dW = dyᵀ·x. Every token shares b, so db = Σ dy."""
+    shape = x.shape
+    x = x.reshape(-1, shape[-1])  # (tokens, in): one large product beats many small ones
+    y = x @ weight.T if bias is None else x @ weight.T + bias
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        dy = grad.reshape(-1, len(weight))  # (tokens, out)
+        return (dy @ weight).reshape(shape), dy.T @ x, dy.sum(axis=0)
+
+    return y.reshape(*shape[:-1], len(weight)), pullback
+
+
+@replaceable
+def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
+    """y = W[ids]. Each row of W collects the gradient of every place that read it."""
+
+    def pullback(grad: Array) -> tuple[Array]:
+        if padding_idx is not None:
+            grad = grad * (ids != padding_idx)[..., None]
+        return (scatter_add(grad, (ids,), weight.shape),)
+
+    return weight[ids], pullback
+
+
+@replaceable
+def softmax(x: Array, *, axis: int) -> Result:
+    """pᵢ = exp(xᵢ) / Σ exp(xⱼ). As ∂pᵢ/∂xⱼ = pᵢ(δᵢⱼ − pⱼ), dx = p·(dp − Σ p·dp)."""
+    exps = np.exp(x - x.max(axis=axis, keepdims=True))  # the shift cancels, and stops overflow
+    p = exps / exps.sum(axis=axis, keepdims=True)
+    return p, lambda grad: (p * (grad - (p * grad).sum(axis=axis, keepdims=True)),)
+
+
+@replaceable
+def log_softmax(x: Array, *, axis: int) -> Result:
+    """yᵢ = xᵢ − log Σ exp(xⱼ). As ∂yᵢ/∂xⱼ = δᵢⱼ − pⱼ, dx = dy − p·Σ dy."""
+    shifted = x - x.max(axis=axis, keepdims=True)
+    y = shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+    return y, lambda grad: (grad - np.exp(y) * grad.sum(axis=axis, keepdims=True),)
+
+
+@replaceable
+def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
+    """y = n·w + b, where n = (x − μ) / σ and σ = √(variance + ε).
+
+    x reaches n by three roads: directly, through μ, and through σ. With dn = dy·w they
+    give the three terms of dx = (dn − mean(dn) − n·mean(dn·n)) / σ.
+    """
+    centred = x - x.mean(axis=-1, keepdims=True)
+    sigma = np.sqrt((centred * centred).mean(axis=-1, keepdims=True) + eps)
+    n = centred / sigma
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        dn = grad * weight
+        through_mean = dn.mean(axis=-1, keepdims=True)
+        through_sigma = n * (dn * n).mean(axis=-1, keepdims=True)
+        return (dn - through_mean - through_sigma) / sigma, grad * n, grad
+
+    return n * weight + bias, pullback
+
+
+@replaceable
+def dropout(x: Array, *, p: float, key: int) -> Result:
+    """y = x·keep / (1 − p). The gradient passes through the same mask."""
+    if p == 0:
+        return x, lambda grad: (grad,)
+    keep, scale = streams.keep_mask(key, p, x.shape, device_of(x)), streams.keep_scale(p)
+    return x * keep * scale, lambda grad: (grad * keep * scale,)
+
+
+@replaceable
+def add_dropout(x: Array, y: Array, *, p: float, key: int) -> Result:
+    """The residual connection, x + dropout(y). The gradient reaches x untouched."""
+    dropped, pullback = dropout(y, p=p, key=key)
+    return x + dropped, lambda grad: (grad, *pullback(grad))
+
+
+def gelu_tanh(x: Array) -> Result:
+    """y = ½x(1 + t), where t = tanh(u) and u = √(2/π)·(x + 0.044715x³). Use the product rule."""
+    c, a = math.sqrt(2 / math.pi), 0.044715
+    t = np.tanh(c * (x + a * x * x * x))
+
+    def pullback(grad: Array) -> tuple[Array]:
+        dt_dx = (1 - t * t) * c * (1 + 3 * a * x * x)
+        return (grad * 0.5 * (1 + t + x * dt_dx),)
+
+    return 0.5 * x * (1 + t), pullback
+
+
+ACTIVATIONS = {"relu": rules.relu, "gelu_tanh": gelu_tanh}
+
+
+@replaceable
+def activation(x: Array, *, kind: str, p: float, key: int) -> Result:
+    """dropout(f(x)). Pullbacks compose in the opposite order: that is the chain rule."""
+    active, pull_active = ACTIVATIONS[kind](x)
+    y, pull_dropout = dropout(active, p=p, key=key)
+    return y, lambda grad: pull_active(*pull_dropout(grad))
+
+
+def attention_weights(q: Array, k: Array, mask: Mask) -> Array:
+    """softmax(Q·Kᵀ/√d_k + mask), with zeros for a query that sees no key."""
+    scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])  # (..., queries, keys)
+    scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
+    top = scores.max(axis=-1, keepdims=True)
+    blind = top == -np.inf
+    exps = np.exp(scores - np.where(blind, 0, top))
+    return exps / np.where(blind, 1, exps.sum(axis=-1, keepdims=True))
+
+
+@replaceable
+def attention(q: Array, k: Array, v: Array, *, mask: Mask, p: float, key: int) -> Result:
+    """O = P·V, where P = softmax(S) and S = Q·Kᵀ/√d_k + mask.
+
+    Backward is the matmul rule, the softmax rule, and the matmul rule again:
+    dV = Pᵀ·dO and dP = dO·Vᵀ; dS = P·(dP − Σ P·dP); dQ = dS·K/√d_k and dK = dSᵀ·Q/√d_k.
+    A hidden key has P = 0, so it gets no gradient, and the mask is not needed again.
+    """
+    weights = attention_weights(q, k, mask)
+    dropped, pull_dropout = dropout(weights, p=p, key=key)
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        dv = dropped.swapaxes(-1, -2) @ grad
+        (dp,) = pull_dropout(grad @ v.swapaxes(-1, -2))
+        ds = weights * (dp - (weights * dp).sum(axis=-1, keepdims=True))
+        ds = ds / math.sqrt(q.shape[-1])
+        return ds @ k, ds.swapaxes(-1, -2) @ q, dv
+
+    return dropped @ v, pullback
+
+
+def split_heads(x: Array, heads: int) -> Array:
+    """(batch, length, heads·d_k) to (batch, heads, length, d_k)."""
+    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def merge_heads(x: Array) -> Array:
+    """(batch, heads, length, d_k) to (batch, length, heads·d_k)."""
+    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
+
+
+def unpack(packed: tuple[Array, ...], heads: int) -> list[Array]:
+    """Q, K and V, split into heads, from arrays that hold them side by side."""
+    d = sum(x.shape[-1] for x in packed) // 3
+    return [split_heads(x[..., i : i + d], heads) for x in packed for i in range(0, x.shape[-1], d)]
+
+
+@replaceable
+def multi_head_attention(*packed: Array, heads: int, mask: Mask, p: float, key: int) -> Result:
+    """Attention in each head. `packed` is (QKV,), or (Q, KV), or (Q, K, V).
+
+    Heads only rearrange elements, so the pullback rearranges the gradients the other way.
+    """
+    out, pull_attention = attention(*unpack(packed, heads), mask=mask, p=p, key=key)
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        dq, dk, dv = (merge_heads(d) for d in pull_attention(split_heads(grad, heads)))
+        groups = {1: [(dq, dk, dv)], 2: [(dq,), (dk, dv)], 3: [(dq,), (dk,), (dv,)]}
+        return tuple(np.concatenate(group, axis=-1) for group in groups[len(packed)])
+
+    return merge_heads(out), pullback
+
+
+@replaceable
+def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
+    """KL(t ‖ p) = Σ t·log t − Σ t·log p, averaged over the tokens that are not padding.
+
+    t takes only two values besides 0, so both sums have closed forms. Since Σ t = 1, the
+    log-softmax rule collapses to dlogits = p − t.
+    """
+    xp = namespace(device_of(logits))
+    ids, share = beside(logits, target.ids), beside(logits, target.shares(logits.dtype))
+    columns = xp.arange(logits.shape[-1])
+    wrong = (columns != target.pad_id).astype(logits.dtype) * target.wrong  # (vocabulary,)
+
+    log_p, _ = log_softmax(logits, axis=-1)  # (tokens, vocabulary)
+    cross = (target.right - target.wrong) * log_p[xp.arange(len(ids)), ids]
+    if target.wrong:
+        cross = cross + log_p @ wrong
+
+    def pullback(grad: Array) -> tuple[Array]:
+        p = np.exp(log_p)
+        p_minus_t = np.where(columns == ids[:, None], p - target.right, p - wrong)
+        return (p_minus_t * (grad * share[:, None]),)
+
+    return ((-target.entropy - cross) * share).sum(), pullback
+
+
+@replaceable
+def linear_kl(x: Array, weight: Array, *, target: SmoothedTarget) -> Result:
+    """The output projection and the loss as one rule, so that a kernel can skip the logits."""
+    logits, pull_linear = linear(x, weight, None)
+    loss, pull_loss = label_smoothed_kl(logits, target=target)
+    return loss, lambda grad: pull_linear(*pull_loss(grad))[:2]

@@ -1,0 +1,3 @@
+"""The four special token ids, which every tokenizer here shares."""
+
+PAD, START, END, UNKNOWN = range(4)

@@ -1,0 +1,188 @@
+"""A run folder, and every file in it. docs/run-folder.md describes the format."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import streams
+from ..config import Config
+from ..data.tokenizers import Digits, Subwords, Tokenizer
+from ..errors import InputError
+from ..transformer import Transformer
+from ..translator import Translator
+from . import files
+from .settings import Settings
+
+FORMAT_VERSION = 1
+LOCK = ".lock"
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The content of config.json."""
+
+    model: Config
+    training: Settings
+    tokenizer: str  # its kind
+    tokenizer_sha256: str
+    data_sha256: str
+    run_id: str  # stamped on each checkpoint, so that one from another run is refused
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def build_model(config: Config, weights: Weights, device: str) -> Transformer:
+    with streams.using(0):  # leaves the caller's random stream alone
+        model = Transformer(config)
+    model.load_state_dict(weights)
+    return model.to(device).eval()
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.json"
+        self.tokenizer = self.path / "tokenizer.model"
+        self.model = self.path / "model.safetensors"
+        self.metrics = self.path / "metrics.jsonl"
+
+    @contextlib.contextmanager
+    def claim(self, resume: bool) -> Iterator[None]:
+        """Be the only trainer here, and never write over a run or anyone's other files."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, not a folder")
+        created = not self.path.exists()
+        leftovers = {LOCK, self.config.name + files.PARTIAL}
+        if not created and not self.config.exists() and set(os.listdir(self.path)) - leftovers:
+            raise InputError(
+                f"{self.path} holds other files and no config.json; choose a new --out"
+            )
+        if self.config.exists():
+            self.read_run()  # before we put a lock file in what may be another program's folder
+        with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        with files.locked(self.path / LOCK):
+            if self.config.exists() and not resume:
+                raise InputError(
+                    f"{self.path} already holds a run; continue it with train --resume, "
+                    "or choose a new --out"
+                )
+            try:
+                yield
+            finally:
+                if created and os.listdir(self.path) == [LOCK]:  # nothing came of it
+                    with contextlib.suppress(OSError):
+                        (self.path / LOCK).unlink()
+                        self.path.rmdir()
+
+    def write_run(self, run: Run, tokenizer: Tokenizer) -> None:
+        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(run)}
+        files.write_bytes(self.config, json.dumps(content, indent=2).encode() + b"\n")
+        if tokenizer.saved and not self.tokenizer.exists():
+            files.write_bytes(self.tokenizer, tokenizer.saved)
+
+    def read_run(self) -> Run:
+        if not self.config.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.json")
+        try:
+            content = json.loads(self.config.read_bytes())
+            version = content.pop("format_version")
+            if version <= FORMAT_VERSION:
+                model, training = (
+                    Config(**content.pop("model")),
+                    Settings(**content.pop("training")),
+                )
+                return Run(model, training, **content)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError(f"{self.config} is damaged or is not ours ({error!r})") from error
+        raise InputError(
+            f"{self.path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade minitransformer"
+        )
+
+    def read_tokenizer(self, run: Run) -> Tokenizer:
+        if run.tokenizer == Digits.kind:
+            return Digits()
+        if not self.tokenizer.is_file():
+            raise InputError(f"{self.tokenizer} is missing")
+        saved = self.tokenizer.read_bytes()
+        if sha256(saved) != run.tokenizer_sha256:
+            raise InputError(f"{self.tokenizer} is truncated or belongs to another run")
+        return Subwords(saved)
+
+    def load(self, device: str) -> Translator:
+        run = self.read_run()
+        tokenizer = self.read_tokenizer(run)
+        weights, about = files.read_arrays(self.model)
+        if about.get("tokenizer_sha256", run.tokenizer_sha256) != run.tokenizer_sha256:
+            raise InputError(f"{self.model} belongs to another run, with another vocabulary")
+        try:
+            model = build_model(run.model, weights, "cpu")
+        except InputError as error:
+            raise InputError(f"{self.model} does not fit config.json: {error}") from error
+        return Translator(model.to(device), tokenizer)
+
+    # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.
+
+    def numbered(self, kind: str, step: int) -> Path:
+        return self.path / kind / f"step-{step:08d}.safetensors"
+
+    def steps_of(self, kind: str) -> list[int]:
+        names = (path.stem[len("step-") :] for path in self.path.glob(f"{kind}/step-*.safetensors"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def read_numbered(self, kind: str, step: int, run: Run) -> tuple[Weights, dict[str, Any]]:
+        arrays, about = files.read_arrays(self.numbered(kind, step))
+        if about.get("run_id") != run.run_id or about.get("kind") != kind:
+            raise InputError(f"{self.numbered(kind, step)} is not one of this run's {kind}")
+        return arrays, about
+
+    def write_numbered(self, kind: str, step: int, run: Run, arrays: Weights, **about: Any) -> None:
+        about = {"run_id": run.run_id, "kind": kind, **about}
+        files.write_arrays(self.numbered(kind, step), arrays, about)
+
+    def write_model(self, run: Run, weights: Weights, source: str) -> None:
+        about = {"tokenizer_sha256": run.tokenizer_sha256, "source": source}
+        files.write_arrays(self.model, weights, about)
+
+    def prune(self, kind: str, keep: set[int]) -> None:
+        for step in set(self.steps_of(kind)) - keep:
+            self.numbered(kind, step).unlink()
+        for pattern in (f"*{files.PARTIAL}", ".tmp*"):  # what a kill in mid-write left behind
+            for path in (*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")):
+                path.unlink()
+
+    def append_metrics(self, record: dict[str, Any], sync: bool) -> None:
+        with files.writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """The whole lines. A kill can leave the last one unfinished."""
+        lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
+        try:
+            records = [json.loads(line) for line in lines if line.strip()]
+            return sorted(records, key=lambda record: int(record["step"]))
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{self.metrics} is damaged ({error!r})") from error
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines after `step`, which a resumed run is about to write again."""
+        lines = (
+            json.dumps(record) + "\n" for record in self.read_metrics() if record["step"] <= step
+        )
+        files.write_bytes(self.metrics, "".join(lines).encode())

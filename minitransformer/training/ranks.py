@@ -1,0 +1,93 @@
+"""Several processes, through MPI. With no mpiexec, the team is this process alone."""
+
+import os
+import socket
+from typing import Any
+
+import numpy as np
+
+from .. import backend, workers
+from ..backend import Array
+from ..errors import InputError, require
+
+
+def launched_ranks() -> int:
+    """How many ranks the launcher says it started: MPICH's and Open MPI's variables."""
+    return int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
+
+
+class Team:
+    """The ranks of one job. Rank 0 alone reads and writes files, and shares what it reads."""
+
+    def __init__(self, join: bool = False) -> None:
+        self.rank, self.size, self.local_rank = 0, 1, 0
+        self.cores = workers.usable_cores()
+        self.nccl: Any = None
+        if not join or launched_ranks() == 1:
+            return
+        self.mpi = require("mpi4py.MPI", "mpi")
+        # pkl5 lifts MPI's limit of 2 GB on one message.
+        self.comm = require("mpi4py.util.pkl5", "mpi").Intracomm(self.mpi.COMM_WORLD)
+        self.rank, self.size = self.comm.rank, self.comm.size
+        if self.size != launched_ranks():
+            raise InputError("mpi4py uses another MPI library than the mpiexec that started it")
+        hosts = self.comm.allgather(socket.gethostname())
+        self.local_rank = hosts[: self.rank].count(hosts[self.rank])
+        share = (os.cpu_count() or 1) // hosts.count(hosts[self.rank])
+        self.cores = min(self.comm.allgather(max(1, min(self.cores, share))))
+
+    def share(self, value: Any) -> Any:
+        """Rank 0's `value`."""
+        return value if self.size == 1 else self.comm.bcast(value)
+
+    def largest(self, value: int) -> int:
+        return value if self.size == 1 else int(self.comm.allreduce(value, op=self.mpi.MAX))
+
+    def abort(self, status: int) -> None:
+        """End every rank, which would otherwise wait for this one for ever."""
+        if self.size > 1:
+            self.comm.Abort(status)
+
+    def own_gpu(self) -> str:
+        """This rank's GPU. Ranks share GPUs when a machine has fewer of them than ranks."""
+        return f"cuda:{self.local_rank % backend.gpu_count()}"
+
+    def connect(self, device: str) -> None:
+        """Set up NCCL, if every rank has it and has a GPU to itself."""
+        if self.size == 1:
+            return
+        nccl, place = None, None
+        if device != "cpu":
+            nccl = require("cupy.cuda.nccl", "cuda13")
+            if nccl.available:
+                place = socket.gethostname(), backend.namespace(device).cuda.Device().pci_bus_id
+        places = self.comm.allgather(place)
+        if nccl and None not in places and len(set(places)) == self.size:
+            unique_id = self.share(nccl.get_unique_id() if self.rank == 0 else None)
+            self.nccl = nccl, nccl.NcclCommunicator(self.size, unique_id, self.rank)
+
+    def add(self, total: Array, mine: Array) -> None:
+        """Add every rank's float32 `mine` to `total`, on every rank. `mine` is used up."""
+        if self.nccl:
+            nccl, communicator = self.nccl
+            stream = backend.namespace(backend.device_of(mine)).cuda.get_current_stream()
+            address = mine.data.ptr
+            communicator.allReduce(
+                address, address, mine.size, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, stream.ptr
+            )
+            total += mine
+            return
+        # Allreduce may add in any order. Here each rank adds up one slice, in rank order,
+        # so the sum has the same bits as one process would get.
+        host = backend.to_numpy(total)
+        edges = np.arange(self.size + 1) * host.size // self.size
+        counts = np.diff(edges).tolist()
+        received = np.empty((self.size, counts[self.rank]), np.float32)
+        self.comm.Alltoallv(
+            [backend.to_numpy(mine), counts], [received, [counts[self.rank]] * self.size]
+        )
+        for part in received:
+            host[edges[self.rank] : edges[self.rank + 1]] += part
+        self.comm.Allgatherv(self.mpi.IN_PLACE, [host, counts])
+        if host is not total:
+            total[...] = backend.beside(total, host)

@@ -1,0 +1,120 @@
+"""Lines in, lines out: a model and its tokenizer behind one method."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import backend, workers
+from .data.batches import Sentences, fill
+from .data.text import clean
+from .data.tokenizers import LONGEST_PIECE, Tokenizer
+from .decoding.beam import beam_search
+from .decoding.cache import CachedDecoder
+from .decoding.greedy import greedy
+from .errors import InputError
+from .fields import check_known, field, validate
+from .transformer import Transformer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """How to decode."""
+
+    beam: int = field(4, "hypotheses kept for each sentence; 1 is greedy", least=1, below=1025)
+    alpha: float = field(0.6, "the length penalty's exponent", least=0, below=10)
+    length_offset: float = field(
+        5.0, "the penalty is ((this + length) / (this + 1))^alpha", least=0
+    )
+    max_tokens: int = field(1024, "refuse a line with more tokens than this", least=1)
+    batch_tokens: int = field(4096, "source tokens times the beam, in one batch", least=1)
+    workers: int | None = field(None, "threads; by default one a core, up to 8", least=1)
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float  # log-probability over the length penalty
+
+
+class Translator:
+    """What `mt.load` returns. The options of each method are the fields of `Search`."""
+
+    def __init__(self, model: Transformer, tokenizer: Tokenizer) -> None:
+        self.model, self.tokenizer = model.eval(), tokenizer
+
+    def translate(self, lines: Iterable[str], beam: int = Search.beam, **options: Any) -> list[str]:
+        """One line out for each line in, in order. A blank line gives a blank line."""
+        search = search_from(beam, options)
+        return [found[0].text for found in self._run(self._encode(lines, search), search, None)]
+
+    def n_best(
+        self, lines: Iterable[str], n: int, beam: int = Search.beam, **options: Any
+    ) -> list[list[Translation]]:
+        """Each line's `n` best translations with their scores, best first."""
+        search = search_from(beam, options)
+        if not 1 <= n <= beam:
+            raise InputError(f"n-best must be from 1 to the beam ({beam}), not {n}")
+        return self._run(self._encode(lines, search), search, n)
+
+    def _encode(self, lines: Iterable[str], search: Search) -> list[list[int]]:
+        if isinstance(lines, str):
+            raise InputError("translate takes a list of lines, not one string")
+        return [encode_line(self, line, i, search) for i, line in enumerate(lines, 1)]
+
+    def _run(self, ids: list[list[int]], search: Search, n: int | None) -> list[list[Translation]]:
+        """With `n` of None, the caller wants no scores."""
+        model, sentences = self.model, Sentences(ids)
+        device = model.generator.weight.device
+        backend.namespace(device)  # makes it this thread's current GPU
+
+        def decode(rows: np.ndarray) -> list[Any]:
+            limits = 2 * sentences.lengths[rows] + 10
+            if model.positions:
+                limits = np.minimum(limits, model.config.max_positions)
+            decoder = CachedDecoder(model, sentences.padded(rows))
+            if n is None and search.beam == 1:
+                return [[(tokens, np.nan)] for tokens in greedy(decoder, limits)]
+            return beam_search(
+                decoder, limits, search.beam, search.alpha, search.length_offset, n or 1
+            )
+
+        order = np.argsort(sentences.lengths, kind="stable")
+        order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
+        batches = fill(order, sentences.lengths, search.batch_tokens // search.beam)[::-1]
+        count = (search.workers or workers.default_count(device)) if device == "cpu" else 1
+        with workers.threads(max(1, min(count, len(batches)))) as map_in_threads:
+            decoded = map_in_threads(decode, batches)
+
+        results = [[Translation("", 0.0)] for _ in ids]
+        for rows, outputs in zip(batches, decoded, strict=True):
+            for row, found in zip(rows, outputs, strict=True):
+                if not found:
+                    raise InputError("the model's outputs are not finite; its weights are damaged")
+                results[row] = [Translation(self.tokenizer.decode(t), float(s)) for t, s in found]
+        return results
+
+
+def search_from(beam: int, options: dict[str, Any]) -> Search:
+    for name in options:
+        check_known("option", name, Search.__dataclass_fields__)
+    return Search(beam=beam, **options)
+
+
+def encode_line(translator: Translator, line: str, number: int, search: Search) -> list[int]:
+    """A line's token ids, or a refusal that gives its number. Nothing is ever cut."""
+    limit, setting = search.max_tokens, "max_tokens"
+    if translator.model.positions and translator.model.config.max_positions <= limit:
+        limit, setting = translator.model.config.max_positions - 1, "the model's max_positions"
+    line = clean(line)
+    if len(line) <= limit * LONGEST_PIECE:  # or else no tokenizing could make it fit
+        try:
+            (ids,) = translator.tokenizer.encode([line])
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from error
+        if len(ids) <= limit:
+            return ids
+    raise InputError(f"line {number} is over {limit} tokens, the limit set by {setting}; split it")
