@@ -87,20 +87,12 @@ class TorchTransformer(nn.Module):
 
 
 def fast_kl(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """Our loss (pad 0) through torch's own cross_entropy, so that torch builds no dense target.
-
-    Its smoothing also reaches the padding class. That term is taken back out of the value
-    by weighting the class with 0, and the rest is a change of scale and a constant.
-    """
-    size = logits.shape[-1]
-    wrong = smoothing / (size - 2)
-    scale = 1 - smoothing - wrong + wrong * size
-    weight = (torch.arange(size, device=logits.device) != 0).float()
-    loss = F.cross_entropy(
-        logits.flatten(0, -2),
-        targets.flatten(),
-        weight,
-        ignore_index=0,
-        label_smoothing=wrong * size / scale,
-    )
-    return scale * loss + (1 - smoothing) * math.log(1 - smoothing) + smoothing * math.log(wrong)
+    """Our loss (pad 0) in closed form. It costs torch what its own smoothed cross_entropy does."""
+    size, targets = logits.shape[-1], targets.flatten()
+    right, wrong = 1 - smoothing, smoothing / (size - 2)
+    log_p, real = logits.flatten(0, -2).log_softmax(-1), targets != 0
+    spread = (torch.arange(size, device=logits.device) != 0) * wrong
+    with torch.autocast(logits.device.type, enabled=False):
+        cross = ((log_p.float() @ spread) * real).sum() / real.sum()
+    cross = cross - (right - wrong) * F.nll_loss(log_p, targets, ignore_index=0)
+    return right * math.log(right) + smoothing * math.log(wrong) - cross
