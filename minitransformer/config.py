@@ -54,7 +54,7 @@ def shape(layers: int, d_model: int, d_ff: int, heads: int, **rest: Any) -> dict
 
 
 PRESETS = {
-    "toy": shape(2, 64, 128, 4, dropout=0.0),
+    "toy": shape(1, 64, 128, 4, dropout=0.0),
     "annotated": shape(2, 512, 2048, 8, tie="none", attention_dropout=0.1, activation_dropout=0.1),
     "tiny": {},
     "small": shape(3, 256, 1024, 4),

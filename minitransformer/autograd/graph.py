@@ -95,7 +95,7 @@ def fit(grad: Array, parent: Node, name: str) -> Array:
     if shape != parent.shape:
         if grad.ndim > len(parent.shape):
             grad = grad.sum(axis=tuple(range(grad.ndim - len(parent.shape))))
-        if grad.ndim == len(parent.shape):
+        if grad.ndim == len(parent.shape) and 1 in parent.shape:
             stretched = tuple(axis for axis, size in enumerate(parent.shape) if size == 1)
             grad = grad.sum(axis=stretched, keepdims=True)
     if grad.shape != parent.shape:

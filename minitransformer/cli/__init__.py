@@ -13,10 +13,10 @@ from ..errors import InputError
 from ..kernels import use_kernels
 from ..training.loop import Interrupted
 from ..training.ranks import Team, launched_ranks
-from . import allocator, copy, evaluate, train, translate
+from . import allocator, check, copy, evaluate, train, translate
 from .common import note
 
-COMMANDS = [copy, train, translate, evaluate]
+COMMANDS = [copy, check, train, translate, evaluate]
 
 
 class Parser(argparse.ArgumentParser):

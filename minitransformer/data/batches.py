@@ -8,6 +8,8 @@ import numpy as np
 
 from ..tokens import END, PAD, START
 
+TARGET_COST = 2  # the work on a target token, in source tokens: roughly, over the presets
+
 
 class Sentences:
     """Many sentences in one flat array, each followed by the end token."""
@@ -45,11 +47,14 @@ class Batch:
         return int(np.count_nonzero(self.targets != PAD))
 
     def split(self, parts: int) -> list["Batch"]:
-        """Up to `parts` micro-batches with about equal tokens, each cut to its own length."""
+        """Up to `parts` micro-batches of about equal work, each cut to its own length."""
         src, tgt = (self.src != PAD).sum(axis=1), (self.targets != PAD).sum(axis=1)
-        middles = np.cumsum(src + tgt) - (src + tgt) / 2
-        part = (middles * parts // (src + tgt).sum()).astype(int)
-        groups = (part == i for i in np.unique(part))
+        cost = src + TARGET_COST * tgt
+        for _ in range(3):  # a sentence costs what it is padded to, which depends on the cut
+            part = (np.cumsum(cost) - cost / 2) * parts // cost.sum()
+            groups = [part == i for i in np.unique(part)]
+            for g in groups:
+                cost[g] = src[g].max() + TARGET_COST * tgt[g].max()
         return [Batch(self.src[g, : src[g].max()], self.targets[g, : tgt[g].max()]) for g in groups]
 
 
@@ -71,9 +76,13 @@ class Corpus:
         if sentences:
             groups = (order[i : i + sentences] for i in range(0, len(order), sentences))
             return [rows[np.argsort(self.tgt.lengths[rows], kind="stable")] for rows in groups]
-        # Sentences of like length need little padding. The shuffle above breaks the ties.
-        order = order[np.lexsort((self.src.lengths[order], self.tgt.lengths[order]))]
-        batches = fill(order, np.maximum(self.src.lengths, self.tgt.lengths), tokens)
+        # Sentences of like length need little padding. Sorting by the target's length alone
+        # would need less, but each update would then pull all outputs towards one length.
+        longer = np.maximum(self.src.lengths, self.tgt.lengths)
+        batches = fill(order[np.argsort(longer[order], kind="stable")], longer, tokens)
+        # Short targets first and short sources last, so that `Batch.split` can trim both.
+        excess = self.tgt.lengths - self.src.lengths
+        batches = [rows[np.argsort(excess[rows], kind="stable")] for rows in batches]
         return [batches[i] for i in rng.permutation(len(batches))]
 
 

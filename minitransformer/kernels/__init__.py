@@ -31,6 +31,11 @@ def use_kernels(on: bool | None) -> Iterator[None]:
         yield
 
 
+def are_on(device: str) -> bool:
+    choice = enabled.get()
+    return ON_BY_DEFAULT[device] if choice is None else choice
+
+
 def replaceable(rule: Function) -> Function:
     """Run the device's kernel of the same name, if there is one and it takes the input."""
     name = rule.__name__
@@ -38,9 +43,8 @@ def replaceable(rule: Function) -> Function:
     @functools.wraps(rule)
     def pick(*arrays: Any, **options: Any) -> Any:
         device = "cuda" if backend.on_gpu(arrays[0]) else "cpu"
-        wanted = ON_BY_DEFAULT[device] if enabled.get() is None else enabled.get()
         # Inside `mt.grad` a pullback may be handed a Tensor, which only a rule can take.
-        if wanted and name in KERNELS[device] and not depth.get():
+        if are_on(device) and name in KERNELS[device] and not depth.get():
             result = KERNELS[device][name](*arrays, **options)
             if result is not NotImplemented:
                 if (log := picked.get()) is not None:

@@ -93,7 +93,7 @@ CHOICES = [
 
 PAPER = {"lr_factor": 1.0, "warmup": 4000}
 SCHEDULES: dict[str, dict[str, Any]] = {
-    "toy": {"steps": 400, "batch_sentences": 64, "lr_factor": 0.3, "warmup": 100},
+    "toy": {"steps": 400, "batch_sentences": 64, "lr_factor": 0.5, "warmup": 100},
     "annotated": {"steps": 400, "batch_sentences": 80, "lr_factor": 0.5, "warmup": 400},
     "small": {"warmup": 800},
     "base": PAPER,

@@ -1,0 +1,123 @@
+"""Gradient checks for every op, every layer and a whole model. They need only NumPy."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import nn, streams
+from .autograd.functions import concatenate, maximum, stack, where
+from .autograd.gradcheck import Passed, gradcheck
+from .autograd.nesting import grad
+from .autograd.tensor import Tensor, tensor
+from .config import Config
+from .nn import functional as F
+from .transformer import Transformer
+
+IDS = np.array([[3, 1, 3], [2, 4, 0]])
+SOME_BLIND = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0]], bool)  # one query sees no key
+
+# Each op, with the shapes of its inputs. Where they differ, broadcasting is checked too.
+OPS: dict[str, tuple[Any, ...]] = {
+    "x + y": (lambda x, y: x + y, (2, 1), (3,)),
+    "x - y": (lambda x, y: x - y, (2, 3), (3,)),
+    "x * y": (lambda x, y: x * y, (2, 1), (1, 3)),
+    "x / y": (lambda x, y: x / y.exp(), (2, 3), (2, 1)),
+    "-x": (lambda x: -x, (3,)),
+    "x ** 3": (lambda x: x**3, (3,)),
+    "x ** y": (lambda x, y: x.exp() ** y, (2, 3), (3,)),
+    "x @ y": (lambda x, y: x @ y, (2, 2, 3), (3, 2)),
+    "vector @ matrix @ vector": (lambda u, a, v: u @ a @ v, (2,), (2, 3), (3,)),
+    "exp": (Tensor.exp, (3,)),
+    "log": (lambda x: (x * x + 0.5).log(), (3,)),
+    "sqrt": (lambda x: (x * x + 0.5).sqrt(), (3,)),
+    "sin": (Tensor.sin, (3,)),
+    "cos": (Tensor.cos, (3,)),
+    "tanh": (Tensor.tanh, (3,)),
+    "sigmoid": (Tensor.sigmoid, (6,)),
+    "abs": (Tensor.abs, (6,)),
+    "relu": (Tensor.relu, (6,)),
+    "astype": (lambda x: x.astype(np.float64), (3,)),
+    "to": (lambda x: x.to("cpu").to(x.device), (3,)),
+    "where": (lambda x, y: where(x > y, x, 2 * y), (2, 3), (3,)),
+    "maximum": (maximum, (2, 3), (3,)),
+    "sum": (lambda x: x.sum(axis=1), (2, 3)),
+    "mean": (lambda x: x.mean(axis=0, keepdims=True), (2, 3)),
+    "var": (lambda x: x.var(axis=-1), (2, 3)),
+    "max": (lambda x: x.max(axis=1), (2, 3)),
+    "min": (Tensor.min, (2, 3)),
+    "reshape": (lambda x: x.reshape(3, 2), (2, 3)),
+    "transpose": (lambda x: x.transpose(1, 2, 0), (2, 3, 2)),
+    "slices": (lambda x: x[1:, None, ::-2], (3, 3)),
+    "repeated indices": (lambda x: x[[0, 0, 1]], (3, 2)),
+    "boolean indices": (lambda x: x[SOME_BLIND], (3, 4)),
+    "concatenate": (lambda x, y: concatenate([x, y], axis=1), (2, 1), (2, 2)),
+    "stack": (lambda x, y: stack([x, y], axis=-1), (3,), (3,)),
+    "linear": (F.linear, (2, 2, 3), (4, 3), (4,)),
+    "embedding": (lambda weight: F.embedding(IDS, weight), (5, 2)),
+    "softmax": (F.softmax, (2, 4)),
+    "log_softmax": (F.log_softmax, (2, 4)),
+    "layer_norm": (F.layer_norm, (2, 4), (4,), (4,)),
+    "dropout": (lambda x: F.dropout(x, 0.3), (2, 5)),
+    "residual dropout": (lambda x, y: F.add_dropout(x, y, 0.3), (2, 5), (2, 5)),
+    "gelu_tanh": (F.gelu_tanh, (6,)),
+    "attention": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, SOME_BLIND, dropout_p=0.2),
+        *((2, 3, 2), (2, 4, 2), (2, 4, 3)),
+    ),
+    "multi-head attention": (lambda qkv: F.multi_head_attention(qkv, heads=2), (1, 3, 12)),
+    "label_smoothed_kl": (lambda logits: F.label_smoothed_kl(logits, IDS), (2, 3, 5)),
+    "projection and loss": (lambda x, w: F.linear_kl(x, w, IDS, 0.1, 0), (2, 3, 2), (5, 2)),
+}
+
+
+class Check(NamedTuple):
+    name: str
+    f: Callable[..., Tensor]
+    inputs: list[Tensor]
+    nests: bool  # whether f takes all that it differentiates as arguments
+
+    def first_order(self) -> Passed:
+        return gradcheck(self.f, self.inputs)
+
+    def second_order(self) -> Passed:
+        """Checks the gradient of a gradient. The sine keeps that of a linear op from being 0."""
+        return gradcheck(grad(lambda *inputs: self.f(*inputs).sin().sum()), self.inputs)
+
+
+def checks(device: str) -> Iterator[Check]:
+    rng = np.random.default_rng(0)
+
+    def normal(*shape: int) -> Tensor:
+        return tensor(rng.standard_normal(shape), requires_grad=True, device=device)
+
+    def module(
+        name: str, build: Callable[[], nn.Module], *inputs: Tensor, call: Any = None
+    ) -> Check:
+        with streams.using(0):
+            built = build().astype(np.float64)
+        for parameter in built.parameters():  # biases of 0 and gains of 1 would hide mistakes
+            parameter.data += 0.2 * rng.standard_normal(parameter.shape)
+        built.to(device)
+        run = call or (lambda layer: layer(*inputs))
+        return Check(name, lambda *_: run(built), [*inputs, *built.parameters()], nests=False)
+
+    for name, (f, *shapes) in OPS.items():
+        yield Check(name, f, [normal(*shape) for shape in shapes], nests=True)
+
+    x, memory = normal(2, 3, 4), normal(2, 2, 4)
+    yield module("Linear", lambda: nn.Linear(4, 2), x)
+    yield module("Embedding", lambda: nn.Embedding(5, 2), call=lambda layer: layer(IDS))
+    yield module("LayerNorm", lambda: nn.LayerNorm(4), x)
+    yield module("Dropout", lambda: nn.Dropout(0.3), x)
+    yield module("MultiheadAttention", lambda: nn.MultiheadAttention(4, 2, 0.1), x, memory)
+    yield module("TransformerEncoderLayer", lambda: nn.TransformerEncoderLayer(4, 2, 6), x)
+    yield module("TransformerDecoderLayer", lambda: nn.TransformerDecoderLayer(4, 2, 6), x, memory)
+    for name, norm_first in (("pre-norm", True), ("post-norm", False)):
+        sizes = {"encoder_layers": 1, "decoder_layers": 1, "d_model": 4, "d_ff": 6, "heads": 2}
+        config = Config.preset("tiny", vocab_size=5, norm_first=norm_first, **sizes)
+        yield module(
+            f"Transformer, {name}",
+            lambda config=config: Transformer(config),  # type: ignore[misc]
+            call=lambda model: model.loss(IDS, IDS, IDS),
+        )

@@ -1,0 +1,89 @@
+import contextlib
+import functools
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import minitransformer as mt
+from minitransformer import backend
+
+from . import standin
+from .standin import emulator
+
+pytest.register_assert_rewrite("tests.helpers")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=12,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        backend.namespace("cuda")
+    except mt.InputError:
+        return "needs a real GPU"
+    return None
+
+
+@contextlib.contextmanager
+def pretending(cupy):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", cupy)
+        backend._working_cupy.cache_clear()
+        yield cupy
+    backend._working_cupy.cache_clear()
+
+
+@contextlib.contextmanager
+def running_on(where, kernels):
+    """Yields the name of the device."""
+    if where == "gpu" and why_no_gpu():
+        pytest.skip(why_no_gpu())
+    if where == "standin" and kernels:
+        emulator.require()
+    context = pretending(standin.make_cupy()) if where == "standin" else contextlib.nullcontext()
+    with context, mt.use_kernels(kernels):
+        yield "cpu" if where == "cpu" else "cuda"
+
+
+def places(*names):
+    marks = {"gpu": pytest.mark.gpu}
+    return [pytest.param(name, marks=marks.get(name.partition("-")[0], ())) for name in names]
+
+
+def device_fixture(*names):
+    @pytest.fixture(params=places(*names))
+    def fixture(request):
+        where, _, mode = request.param.partition("-")
+        with running_on(where, mode == "kernels") as name:
+            yield name
+
+    return fixture
+
+
+# Every way to run; each device with the readable rules; and the CUDA kernels alone.
+device = device_fixture(
+    *(f"{where}-{mode}" for where in ("cpu", "standin", "gpu") for mode in ("rules", "kernels"))
+)
+plain_device = device_fixture("cpu", "standin", "gpu")
+cuda_kernels = device_fixture("standin-kernels", "gpu-kernels")
+
+
+@pytest.fixture
+def cupy():
+    """The stand-in, whose `counts` a test can read."""
+    with pretending(standin.make_cupy()) as module:
+        yield module
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    mt.manual_seed(0)

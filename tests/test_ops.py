@@ -1,0 +1,187 @@
+"""The chain of trust, for every op in the table, on every device, with and without kernels."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import minitransformer as mt
+from minitransformer import backend, kernels, selfcheck, streams
+from minitransformer.autograd import rules
+from minitransformer.autograd.tensor import observer, setting
+from minitransformer.nn import rules as layer_rules
+
+from .helpers import assert_close, host
+from .op_table import OPS, SEED
+
+each_op = pytest.mark.parametrize("name", OPS)
+LAYOUTS = ["contiguous", "transposed", "strided", "reversed"]
+FUSED = [name for name in OPS if hasattr(layer_rules, name)]
+
+
+def lay_out(array, layout, device):
+    """The same values on the device, with other strides."""
+    if layout == "transposed":
+        return backend.to_device(array.T.copy(), device).T
+    if layout == "strided":
+        return backend.to_device(np.stack([array, -array], -1), device)[..., 0]
+    if layout == "reversed" and array.ndim:
+        return backend.to_device(array[::-1].copy(), device)[::-1]
+    return backend.to_device(array.copy(), device)
+
+
+class Example:
+    def __init__(self, name, data, device, dtypes=(np.float64,)):
+        self.case, self.device = OPS[name](data.draw), device
+        self.rng = np.random.default_rng(data.draw(st.integers(0, 999)))
+        self.dtype = data.draw(st.sampled_from(dtypes))
+        self.arrays = [self.normal(shape) for shape in self.case.shapes]
+        for i in self.case.positive:
+            self.arrays[i] = np.asarray(np.abs(self.arrays[i]) + 0.5)
+        self.layouts = [data.draw(st.sampled_from(LAYOUTS)) for _ in self.arrays]
+        pairs = zip(self.arrays, self.layouts, strict=True)
+        self.ours = [mt.Tensor(lay_out(x, how, device), requires_grad=True) for x, how in pairs]
+        self.theirs = [torch.tensor(host(x), requires_grad=True) for x in self.arrays]
+
+    def normal(self, shape):
+        return np.asarray(self.rng.standard_normal(shape), self.dtype)
+
+    def run(self, *inputs):
+        with streams.using(SEED):
+            return self.case.ours(*inputs)
+
+    def run_torch(self):
+        return (self.case.theirs or self.case.ours)(*self.theirs)
+
+
+@each_op
+@given(data=st.data())
+def test_value_and_gradient_match_torch(name, device, data):
+    example = Example(name, data, device, (np.float32, np.float64))
+    tolerance = 1e-4 if example.dtype == np.float32 else 1e-11
+    out, expected = example.run(*example.ours), example.run_torch()
+    assert out.dtype == example.dtype
+    assert_close(out, expected, tolerance)
+
+    upstream = example.normal(out.shape)
+    handed = lay_out(upstream, example.layouts[0], device)
+    value = host(out)
+    found = mt.autograd.graph.backward(out.node, handed)
+    expected.backward(torch.tensor(host(upstream)))
+    for x, twin, original in zip(example.ours, example.theirs, example.arrays, strict=True):
+        assert found[x.node].dtype == example.dtype
+        assert_close(found[x.node], twin.grad, tolerance)
+        assert_close(x, original, 0)  # nothing was written to
+    assert_close(handed, upstream, 0)
+    assert_close(out, value, 0)
+
+
+@each_op
+@given(data=st.data())
+def test_gradient_matches_finite_differences(name, plain_device, data):
+    example = Example(name, data, plain_device)
+    assume(example.case.is_a_derivative and sum(x.size for x in example.ours) <= 40)
+    assert mt.gradcheck(example.run, example.ours).elements == sum(x.size for x in example.ours)
+
+
+@each_op
+@given(data=st.data())
+def test_second_order_matches_torch(name, plain_device, data):
+    """A Hessian-vector product through two nested calls of mt.grad, with all inputs as one."""
+    example = Example(name, data, plain_device)
+    edges = np.cumsum([0, *(x.size for x in example.arrays)]).tolist()
+    direction = example.normal(edges[-1])
+
+    def loss(flat):
+        spans = zip(edges, edges[1:], example.arrays, strict=False)
+        return example.run(*(flat[a:b].reshape(x.shape) for a, b, x in spans)).sin().sum()
+
+    def slope_along(flat):
+        return (mt.grad(loss)(flat) * backend.to_device(direction, plain_device)).sum()
+
+    flat = np.concatenate([x.reshape(-1) for x in example.arrays])
+    product = mt.grad(slope_along)(backend.to_device(flat, plain_device))
+
+    first = torch.autograd.grad(example.run_torch().sin().sum(), example.theirs, create_graph=True)
+    slope = torch.cat([g.reshape(-1) for g in first]) @ torch.tensor(direction)
+    slope = slope + 0 * sum(x.sum() for x in example.theirs)  # the slope of x**0 is a constant
+    expected = torch.cat([g.reshape(-1) for g in torch.autograd.grad(slope, example.theirs)])
+    assert_close(product, expected, 1e-9)
+
+
+@pytest.mark.parametrize("name", FUSED)
+@given(data=st.data())
+def test_hand_derived_pullback_matches_the_engines(name, data):
+    """Run a fused rule's forward half on Tensors, and the primitives derive its gradient."""
+    example = Example(name, data, "cpu")
+    assume(example.case.is_a_derivative)
+    calls = []
+
+    def record(rule):
+        def recorded(*arrays, **options):
+            calls.append((rule, arrays, options))
+            return rule(*arrays, **options)
+
+        return recorded
+
+    with setting(observer, record):
+        example.run(*example.ours)
+    rule, arrays, options = calls[-1]
+    assert rule.__name__ == name
+    tensors = [None if x is None else mt.tensor(x, requires_grad=True) for x in arrays]
+    with mt.use_kernels(False):
+        derived, (value, pullback) = rule(*tensors, **options)[0], rule(*arrays, **options)
+    upstream = example.normal(np.shape(value))
+    derived.backward(upstream)
+    for x, by_hand in zip(tensors, pullback(upstream), strict=True):
+        if x is not None:
+            assert_close(mt.autograd.graph.fit(by_hand, x.node, name), x.grad, 1e-10)
+
+
+def all_rules():
+    return {
+        name
+        for module in (rules, layer_rules)
+        for name, f in inspect.getmembers(module, inspect.isfunction)
+        if f.__annotations__.get("return") is rules.Result
+    } - {"gelu_tanh"}  # reached only through `activation`
+
+
+def rules_used_by(action):
+    used = set()
+    with setting(observer, lambda rule: used.add(rule.__name__) or rule):
+        action()
+    return used
+
+
+def test_every_rule_is_in_the_table():
+    @given(data=st.data())
+    def use_every_op(data):
+        for name in OPS:
+            example = Example(name, data, "cpu")
+            loss = mt.grad(lambda *inputs, e=example: e.run(*inputs).sin().sum())
+            loss(*example.ours)
+
+    assert len(all_rules()) > 35
+    assert all_rules() - rules_used_by(use_every_op) == set()
+
+
+def test_every_rule_is_in_the_check_command():
+    def use_every_op():
+        for check in selfcheck.checks("cpu"):
+            if check.nests:
+                mt.grad(lambda *inputs, f=check.f: f(*inputs).sin().sum())(*check.inputs)
+
+    assert all_rules() - rules_used_by(use_every_op) == set()
+
+
+def test_every_kernel_has_a_twin_in_the_table():
+    helpers = {"adam", "sum_of_squares", "accumulate", "best_tokens"}  # tested in kernels/
+    for table in kernels.KERNELS.values():
+        assert set(table) - helpers <= set(FUSED)
+        for name in set(table) - helpers:
+            twin = inspect.signature(getattr(layer_rules, name))
+            assert list(inspect.signature(table[name]).parameters) == list(twin.parameters)
