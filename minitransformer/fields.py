@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import InputError
 
-KINDS = {int: numbers.Integral, float: numbers.Real, str: str, bool: bool}
+KINDS: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: str, bool: bool}
 WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 

@@ -56,7 +56,7 @@ class Adam:
         self.lr, self.betas, self.eps, self.max_grad_norm = lr, betas, eps, max_grad_norm
         self.rates: dict[Tensor, Rate | None] = {}  # a tied parameter is here only once
         for item in params:
-            group = item if isinstance(item, dict) else {"params": [item]}
+            group: dict[str, Any] = item if isinstance(item, dict) else {"params": [item]}
             expect(group.keys() - {"lr"} == {"params"}, "a group holds 'params', and perhaps 'lr'")
             for parameter in group["params"]:
                 expect(isinstance(parameter, Tensor), f"Adam trains Tensors, not {type(parameter)}")

@@ -17,5 +17,5 @@ def chrf() -> Any:
     return require("sacrebleu", "text").CHRF()
 
 
-def exact_matches(outputs: list[str], references: list[str]) -> int:
+def exact_matches(outputs: list[Any], references: list[Any]) -> int:
     return sum(a == b for a, b in zip(outputs, references, strict=True))

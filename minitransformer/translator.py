@@ -10,7 +10,7 @@ from . import backend, workers
 from .data.batches import Sentences, fill
 from .data.text import clean
 from .data.tokenizers import LONGEST_PIECE, Tokenizer
-from .decoding.beam import beam_search
+from .decoding.beam import Hypothesis, beam_search
 from .decoding.cache import CachedDecoder
 from .decoding.greedy import greedy
 from .errors import InputError
@@ -49,7 +49,7 @@ class Translator:
     def translate(self, lines: Iterable[str], beam: int = Search.beam, **options: Any) -> list[str]:
         """One line out for each line in, in order. A blank line gives a blank line."""
         search = search_from(beam, options)
-        return [found[0].text for found in self._run(self._encode(lines, search), search, None)]
+        return [found[0].text for found in self._run(lines, search, None)]
 
     def n_best(
         self, lines: Iterable[str], n: int, beam: int = Search.beam, **options: Any
@@ -58,44 +58,48 @@ class Translator:
         search = search_from(beam, options)
         if not 1 <= n <= beam:
             raise InputError(f"n-best must be from 1 to the beam ({beam}), not {n}")
-        return self._run(self._encode(lines, search), search, n)
+        return self._run(lines, search, n)
 
-    def _encode(self, lines: Iterable[str], search: Search) -> list[list[int]]:
+    def _run(self, lines: Iterable[str], search: Search, n: int | None) -> list[list[Translation]]:
         if isinstance(lines, str):
             raise InputError("translate takes a list of lines, not one string")
-        return [encode_line(self, line, i, search) for i, line in enumerate(lines, 1)]
+        ids = [encode_line(self, line, number, search) for number, line in enumerate(lines, 1)]
+        return [
+            [Translation(self.tokenizer.decode(tokens), float(score)) for tokens, score in found]
+            for found in search_tokens(self.model, ids, search, n)
+        ]
 
-    def _run(self, ids: list[list[int]], search: Search, n: int | None) -> list[list[Translation]]:
-        """With `n` of None, the caller wants no scores."""
-        model, sentences = self.model, Sentences(ids)
-        device = model.generator.weight.device
-        backend.namespace(device)  # makes it this thread's current GPU
 
-        def decode(rows: np.ndarray) -> list[Any]:
-            limits = 2 * sentences.lengths[rows] + 10
-            if model.positions:
-                limits = np.minimum(limits, model.config.max_positions)
-            decoder = CachedDecoder(model, sentences.padded(rows))
-            if n is None and search.beam == 1:
-                return [[(tokens, np.nan)] for tokens in greedy(decoder, limits)]
-            return beam_search(
-                decoder, limits, search.beam, search.alpha, search.length_offset, n or 1
-            )
+def search_tokens(
+    model: Transformer, ids: list[list[int]], search: Search, n: int | None
+) -> list[list[Hypothesis]]:
+    """Decode in batches of like length, a batch to a thread. `n` is None if no score is wanted."""
+    sentences, device = Sentences(ids), model.generator.weight.device
+    backend.namespace(device)  # makes it this thread's current GPU
 
-        order = np.argsort(sentences.lengths, kind="stable")
-        order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
-        batches = fill(order, sentences.lengths, search.batch_tokens // search.beam)[::-1]
-        count = (search.workers or workers.default_count(device)) if device == "cpu" else 1
-        with workers.threads(max(1, min(count, len(batches)))) as map_in_threads:
-            decoded = map_in_threads(decode, batches)
+    def decode(rows: np.ndarray) -> list[list[Hypothesis]]:
+        limits = 2 * sentences.lengths[rows] + 10
+        if model.positions:
+            limits = np.minimum(limits, model.config.max_positions)
+        decoder = CachedDecoder(model, sentences.padded(rows))
+        if n is None and search.beam == 1:
+            return [[Hypothesis(tokens, np.nan)] for tokens in greedy(decoder, limits)]
+        return beam_search(decoder, limits, search.beam, search.alpha, search.length_offset, n or 1)
 
-        results = [[Translation("", 0.0)] for _ in ids]
-        for rows, outputs in zip(batches, decoded, strict=True):
-            for row, found in zip(rows, outputs, strict=True):
-                if not found:
-                    raise InputError("the model's outputs are not finite; its weights are damaged")
-                results[row] = [Translation(self.tokenizer.decode(t), float(s)) for t, s in found]
-        return results
+    order = np.argsort(sentences.lengths, kind="stable")
+    order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
+    batches = fill(order, sentences.lengths, search.batch_tokens // search.beam)[::-1]
+    count = (search.workers or workers.default_count(device)) if device == "cpu" else 1
+    with workers.threads(max(1, min(count, len(batches)))) as map_in_threads:
+        decoded = map_in_threads(decode, batches)
+
+    results = [[Hypothesis([], 0.0)] for _ in ids]
+    for rows, outputs in zip(batches, decoded, strict=True):
+        for row, found in zip(rows, outputs, strict=True):
+            results[row] = found
+    if not all(results):
+        raise InputError("the model's outputs are not finite; its weights are damaged")
+    return results
 
 
 def search_from(beam: int, options: dict[str, Any]) -> Search:

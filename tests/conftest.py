@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import os
 import sys
 
 import pytest
@@ -46,7 +47,7 @@ def pretending(cupy):
 def running_on(where, kernels):
     """Yields the name of the device."""
     if where == "gpu" and why_no_gpu():
-        pytest.skip(why_no_gpu())
+        (pytest.fail if os.environ.get("REQUIRE_GPU") else pytest.skip)(why_no_gpu())
     if where == "standin" and kernels:
         emulator.require()
     context = pretending(standin.make_cupy()) if where == "standin" else contextlib.nullcontext()

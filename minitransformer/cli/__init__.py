@@ -10,18 +10,28 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import InputError
+from ..fields import check_known
 from ..kernels import use_kernels
 from ..training.loop import Interrupted
 from ..training.ranks import Team, launched_ranks
-from . import allocator, check, copy, evaluate, train, translate
+from . import allocator, check, copy, evaluate, plot, train, translate
 from .common import note
 
-COMMANDS = [copy, check, train, translate, evaluate]
+COMMANDS = [copy, check, train, translate, evaluate, plot]
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # or a new flag could break a short one
+
+    def parse_known_args(self, *given: Any, **options: Any) -> Any:
+        args, unknown = super().parse_known_args(*given, **options)
+        if unknown and unknown[0].startswith("--"):
+            try:
+                check_known("flag", unknown[0].partition("=")[0], self._option_string_actions)
+            except InputError as error:
+                self.error(str(error))
+        return args, unknown
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\n")

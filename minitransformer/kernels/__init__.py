@@ -21,7 +21,7 @@ KERNELS = {"cpu": cpu.KERNELS, "cuda": cuda.KERNELS}
 ON_BY_DEFAULT = {"cpu": True, "cuda": False}
 
 enabled: ContextVar[bool | None] = ContextVar("enabled", default=None)
-picked: ContextVar[list[str] | None] = ContextVar("picked", default=None)  # for the profiler
+picked: ContextVar[list[str] | None] = ContextVar("picked", default=None)  # names of kernels run
 
 
 @contextlib.contextmanager
@@ -48,7 +48,7 @@ def replaceable(rule: Function) -> Function:
             result = KERNELS[device][name](*arrays, **options)
             if result is not NotImplemented:
                 if (log := picked.get()) is not None:
-                    log.append(f"{device} kernel")
+                    log.append(name)
                 return result
         if half.needs_float32(name, device, arrays[0]):
             return half.in_float32(pick, arrays, options)

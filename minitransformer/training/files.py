@@ -35,7 +35,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with writing(path):
             path.parent.mkdir(exist_ok=True)
+            partial.touch()
+            mode = partial.stat().st_mode
             yield partial
+            partial.chmod(mode)  # safetensors makes its files private, whatever the umask
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             partial.replace(path)

@@ -160,7 +160,7 @@ class Folder:
     def prune(self, kind: str, keep: set[int]) -> None:
         for step in set(self.steps_of(kind)) - keep:
             self.numbered(kind, step).unlink()
-        for pattern in (f"*{files.PARTIAL}", ".tmp*"):  # what a kill in mid-write left behind
+        for pattern in (f"*{files.PARTIAL}", ".tmp??????"):  # ours and safetensors', left by a kill
             for path in (*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")):
                 path.unlink()
 

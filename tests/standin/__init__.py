@@ -39,7 +39,9 @@ def make_cupy(gpus=2, capability="90"):
     cupy.cuda = space(
         Device=Device,
         runtime=space(getDeviceCount=lambda: gpus),
-        get_current_stream=lambda: space(ptr=0),
+        get_current_stream=lambda: space(
+            ptr=0, synchronize=lambda: arrays.counts.update(["waits"])
+        ),
     )
     cupy._core = space(
         _routines_linalg=space(

@@ -1,0 +1,67 @@
+"""Redraw every picture in docs/pictures: python -m docs.draw (two minutes on 2 cores)."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import minitransformer as mt
+from minitransformer import cli, explain
+from minitransformer.explain import plots
+from minitransformer.training.folder import Folder
+
+PICTURES = Path(__file__).with_name("pictures")
+
+
+def command(line: str, *more: object) -> None:
+    if status := cli.main([*line.split(), *map(str, more)]):
+        raise SystemExit(status)
+
+
+def graphs() -> None:
+    a, b = mt.tensor(2.0, requires_grad=True), mt.tensor(3.0, requires_grad=True)
+    c = a * b
+    loss = c * c + a
+    explain.graph(loss, {"a": a, "b": b, "c": c, "loss": loss}).save(PICTURES / "graph.svg")
+    mt.manual_seed(0)
+    model = mt.Transformer(mt.Config(vocab_size=14, encoder_layers=2, decoder_layers=2)).eval()
+    src, tgt = np.full((2, 7), 5), np.full((2, 6), 5)
+    drawing = explain.model_graph(
+        model, src, tgt, loss=lambda z: mt.nn.functional.label_smoothed_kl(z, tgt)
+    )
+    drawing.save(PICTURES / "model.svg")
+
+
+def attention(scratch: Path) -> None:
+    for name, flag in (("copy", ""), ("reverse", "--reverse")):
+        command(f"copy --device cpu {flag} --out", scratch / name)
+        picture = PICTURES / f"attention-{name}.png"
+        command("plot attention --device cpu --text 31415926", scratch / name, "--out", picture)
+
+
+def norms(scratch: Path) -> None:
+    """Six layers on the copy task, with and without warm-up, all peaking at one rate."""
+    shape = "--encoder-layers 6 --decoder-layers 6 --d-model 32 --d-ff 64 --batch-sentences 32"
+    figure, (axes,) = plots.grid(1, 2, 9, 3.2, sharey=True)
+    for axis, warmup in zip(axes, (5, 100), strict=True):
+        factor = 0.01 * (32 * warmup) ** 0.5
+        for label, flag in (("pre-norm", "--norm-first"), ("post-norm", "--no-norm-first")):
+            out = scratch / f"{label}-{warmup}"
+            line = f"copy --device cpu --steps 300 --workers 1 {shape} {flag} --warmup {warmup}"
+            command(f"{line} --lr-factor {factor} --out", out)
+            metrics = Folder(out).read_metrics()
+            axis.plot([x["step"] for x in metrics], [x["loss"] for x in metrics], label=label)
+        axis.set(title=f"peak rate 0.01 after {warmup} steps", xlabel="step", ylim=(0, 3))
+        axis.grid(alpha=0.3)
+    axes[0].set_ylabel("training loss")
+    axes[0].legend()
+    plots.save(figure, str(PICTURES / "norms.png"))
+
+
+if __name__ == "__main__":
+    graphs()
+    for diagram in ("positions", "masks", "schedule", "smoothing"):
+        command(f"plot {diagram} --out", PICTURES / f"{diagram}.png")
+    with tempfile.TemporaryDirectory() as folder:
+        attention(Path(folder))
+        norms(Path(folder))

@@ -1,0 +1,159 @@
+"""Bring the pages' quotations, outputs and tables up to date: python -m docs.refresh
+
+A comment before a block says what it is. tests/test_docs.py fails when one is stale.
+
+    <!-- source: nn/rules.py softmax -->    a quotation of that symbol
+    <!-- output -->                         what the Python block before it prints
+    <!-- exercise -->                       Python that must fail, until the reader mends it
+    <!-- table: settings -->                a table made from the code
+
+Every other Python block is run, in order, with one namespace for each page.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import io
+import re
+import tempfile
+import textwrap
+import tokenize
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import minitransformer as mt
+from minitransformer.training import settings
+from minitransformer.translator import Search
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "minitransformer"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^(?:<!-- (.+) -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
+TABLE = re.compile(r"^<!-- table: (\w+) -->\n(?:\|.*\n)*", re.MULTILINE)
+
+ENGINE = ["autograd/graph.py", "autograd/rules.py", "autograd/tensor.py"]
+READING_PATH = {
+    "The graph and the backward walk": ENGINE[:1],
+    "The calculus of each primitive": ENGINE[1:2],
+    "Tensor, which joins the two": ENGINE[2:],
+    "Each layer's rule, derived by hand": ["nn/rules.py"],
+    "Layers": [f"nn/{x}.py" for x in ("functional", "module", "layers", "attention", "blocks")],
+    "The model": ["nn/positions.py", "transformer.py"],
+    "Adam and the Noam schedule": ["optim.py"],
+}
+
+
+def quote(file: str, symbol: str) -> str:
+    source = (PACKAGE / file).read_text("utf-8")
+    node: Any = ast.parse(source)
+    for name in symbol.split("."):
+        node = next((x for x in node.body if getattr(x, "name", None) == name), None)
+        if node is None:
+            raise LookupError(f"{file} has no {symbol}")
+    return textwrap.dedent("\n".join(source.splitlines()[node.lineno - 1 : node.end_lineno])) + "\n"
+
+
+def code_lines(file: str) -> int:
+    """Lines that are not blank, a comment or a docstring."""
+    source = (PACKAGE / file).read_text("utf-8")
+    lines = set()
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.string.strip() and token.type != tokenize.COMMENT:
+            lines.update(range(token.start[0], token.end[0] + 1))
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            lines.difference_update(range(node.lineno, (node.end_lineno or 0) + 1))
+    return len(lines)
+
+
+def reading_path() -> list[list[str]]:
+    rows = [["Read, in this order", "Files", "Lines of code"]]
+    for title, files in READING_PATH.items():
+        links = ", ".join(f"[{file}](minitransformer/{file})" for file in files)
+        rows.append([title, links, str(sum(map(code_lines, files)))])
+    whole = sum(code_lines(file) for files in READING_PATH.values() for file in files)
+    rows.append(["**The engine** (the first three)", "", f"**{sum(map(code_lines, ENGINE))}**"])
+    return [*rows, ["**The whole path**", "", f"**{whole:,}**"]]
+
+
+def flags(fields: Iterable[dataclasses.Field[Any]]) -> list[list[str]]:
+    rows = [["Name", "Default", "Meaning"]]
+    for field in fields:
+        choices = ", ".join(f"`{x}`" for x in field.metadata.get("choices", ()))
+        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        meaning = field.metadata["help"] + (f": {choices}" if choices else "")
+        rows.append([f"`{field.name}`", "" if default is None else f"`{default}`", meaning])
+    return rows
+
+
+def presets() -> list[list[str]]:
+    rows = [
+        [
+            "Preset",
+            "Layers",
+            "d_model",
+            "d_ff",
+            "Heads",
+            "Norm",
+            "Dropout",
+            "Tied",
+            "Factor",
+            "Warm-up",
+        ]
+    ]
+    for name in mt.config.PRESETS:
+        c, s = settings.resolve({"preset": name})
+        layers, norm = f"{c.encoder_layers}+{c.decoder_layers}", "pre" if c.norm_first else "post"
+        values = layers, c.d_model, c.d_ff, c.heads, norm, c.dropout, c.tie, s.lr_factor, s.warmup
+        rows.append([f"`{name}`", *map(str, values)])
+    return rows
+
+
+TABLES = {
+    "reading_path": reading_path,
+    "training": lambda: flags(dataclasses.fields(settings.Settings)),
+    "model": lambda: flags(settings.MODEL_FIELDS),
+    "search": lambda: flags(dataclasses.fields(Search)),
+    "presets": presets,
+}
+
+
+def refreshed(page: Path) -> str:
+    """The page as it should be. This runs its Python, in a scratch folder."""
+    namespace: dict[str, Any] = {"__name__": "__main__"}
+    printed = io.StringIO()
+
+    def block(match: re.Match[str]) -> str:
+        nonlocal printed
+        marker, language, body = match[1] or "", match[2], match[3]
+        if marker.startswith("source: "):
+            body = quote(*marker.split()[1:])
+        elif marker == "output":
+            body = printed.getvalue()
+        elif language == "python":
+            with contextlib.redirect_stdout(printed := io.StringIO()):
+                try:
+                    exec(compile(body, page.name, "exec"), namespace)
+                except AssertionError:
+                    if marker != "exercise":
+                        raise
+                else:
+                    if marker == "exercise":
+                        raise AssertionError(f"{page.name}: an unsolved exercise passes its check")
+        return (f"<!-- {marker} -->\n" if marker else "") + f"```{language}\n{body}```"
+
+    def table(match: re.Match[str]) -> str:
+        header, *rows = TABLES[match[1]]()
+        lines = ("| " + " | ".join(row) + " |\n" for row in (header, ["---"] * len(header), *rows))
+        return f"<!-- table: {match[1]} -->\n" + "".join(lines)
+
+    text = page.read_text("utf-8")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        mt.manual_seed(0)
+        return TABLE.sub(table, BLOCK.sub(block, text))
+
+
+if __name__ == "__main__":
+    for each in PAGES:
+        each.write_text(refreshed(each), "utf-8")

@@ -1,0 +1,17 @@
+"""Ways to look inside the engine and the model. See docs/looking-inside.md."""
+
+from .drawing import graph, model_graph
+from .modules import attention_weights, summary
+from .observing import NonFiniteError, find_nan, profile
+from .tracing import trace
+
+__all__ = [
+    "NonFiniteError",
+    "attention_weights",
+    "find_nan",
+    "graph",
+    "model_graph",
+    "profile",
+    "summary",
+    "trace",
+]

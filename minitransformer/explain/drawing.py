@@ -1,0 +1,146 @@
+"""Drawing a graph: as text, and through Graphviz."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .. import nn
+from ..autograd.graph import Node, newest_first
+from ..autograd.tensor import Tensor
+from ..errors import InputError, require
+from .modules import watching
+from .tracing import labels_for, rehearse, root_of, size_of
+
+COLOURS = {"leaf": "#dbeafe", "op": "#f3f4f6", "module": "#fef3c7"}
+
+
+@dataclass(eq=False)
+class Box:
+    label: str
+    kind: str  # a key of COLOURS
+    op: str
+    shape: tuple[int, ...]
+    grad: float | None
+    inputs: list["Box"] = field(default_factory=list)
+
+    @property
+    def details(self) -> list[str]:
+        grad = f"{'|grad|' if self.shape else 'grad'} {self.grad or 0:.3g}"
+        return [str(self.shape)] + [grad] * (self.grad is not None)
+
+
+@dataclass(repr=False)
+class Drawing:
+    """Print it for text, `save` it for a picture, or leave it last in a Jupyter cell."""
+
+    boxes: list[Box]  # in forward order
+
+    def __repr__(self) -> str:
+        heads = [
+            box.label
+            + (f" = {box.op}({', '.join(x.label for x in box.inputs)})" * (box.kind != "leaf"))
+            for box in self.boxes
+        ]
+        width = max(map(len, heads))
+        lines = zip(heads, self.boxes, strict=True)
+        return "\n".join("  ".join([head.ljust(width), *box.details]) for head, box in lines)
+
+    def dot(self) -> str:
+        """The graph in Graphviz's language."""
+        numbers = {box: i for i, box in enumerate(self.boxes)}
+        lines = [
+            'digraph { ranksep=0.3; node [shape=box style="rounded,filled" fontname=Helvetica]'
+        ]
+        for box, i in numbers.items():
+            named = box.kind == "op" and box.label.rstrip("0123456789") != box.op
+            title = f"{box.label} = {box.op}" if named else box.label
+            label = "\\n".join(map(quoted, [title, "  ".join(box.details)]))
+            lines.append(f'{i} [label="{label}" fillcolor="{COLOURS[box.kind]}" fontsize=11]')
+            lines += [f"{numbers[source]} -> {i}" for source in box.inputs]
+        return "\n".join([*lines, "}"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an .svg or a .png."""
+        kind = Path(path).suffix.lower()
+        if kind not in (".svg", ".png"):
+            raise InputError(f"{path} must end in .svg or .png")
+        Path(path).write_bytes(self._render(kind[1:]))
+
+    def _render(self, kind: str) -> bytes:
+        graphviz = require("graphviz", "plot")
+        try:
+            return bytes(graphviz.Source(self.dot()).pipe(format=kind))
+        except graphviz.ExecutableNotFound as error:
+            raise InputError(
+                "pictures of graphs need the dot program, from graphviz.org"
+            ) from error
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self._render("svg").decode()
+        except InputError:
+            return None  # Jupyter then shows the text
+
+
+def quoted(text: str) -> str:
+    """Graphviz would read backslashes, quotes and HTML entities in a label as its own."""
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
+def gradient_sizes(tensor: Tensor, nodes: list[Node]) -> dict[Node, float]:
+    """Every node's, until backward has run. After that, only those in `.grad` are left."""
+    if all(node.pullback or not node.parents for node in nodes):
+        return {node: visit.size for node, visit in rehearse(tensor).items()}
+    return {node: size_of(node.grad) for node in nodes if node.grad is not None}
+
+
+def graph(tensor: Tensor, names: dict[str, Tensor] | None = None) -> Drawing:
+    """The ops behind a Tensor, with shapes and the gradients of its sum. It changes nothing."""
+    nodes = newest_first(root_of(tensor))
+    labels, sizes = labels_for(nodes, names), gradient_sizes(tensor, nodes)
+    boxes: dict[Node, Box] = {}
+    for node in reversed(nodes):
+        inputs = [boxes[parent] for parent in node.parents if parent]
+        kind = "op" if inputs else "leaf"
+        boxes[node] = Box(labels[node], kind, node.name, node.shape, sizes.get(node), inputs)
+    return Drawing(list(boxes.values()))
+
+
+def model_graph(model: nn.Module, *inputs: Any, depth: int = 2, loss: Any = None) -> Drawing:
+    """Run a model and draw it, with each module at `depth` folded into one box.
+
+    Gradients are those of `loss(output)`, if that is given, or else of the output's sum.
+    """
+    with watching(model) as calls:
+        out = model(*inputs)
+    out = loss(out) if loss else out
+    nodes = newest_first(root_of(out))
+    sizes = gradient_sizes(out, nodes)
+    # A module that is shallower than `depth` folds too, if it holds no other.
+    folded = [
+        c
+        for c in calls
+        if c.path and (c.depth == depth or (c.depth < depth and len(c.module.modules()) == 1))
+    ]
+    owners = {n: next((c for c in folded if c.first < n.number < c.last), None) for n in nodes}
+    parameters = dict(model.named_parameters())
+    weights = {x.node for x in parameters.values()}
+    labels = labels_for([node for node in nodes if not owners[node]], {**parameters})
+
+    boxes: dict[Node, Box] = {}
+    by_call: dict[int, Box] = {}
+    for node in reversed(nodes):
+        if call := owners[node]:
+            new = Box(call.path, "module", type(call.module).__name__, (), None)
+            box = by_call.setdefault(call.first, new)
+        else:
+            box = Box(labels[node], "op" if node.parents else "leaf", node.name, (), None)
+        box.shape, box.grad = node.shape, sizes.get(node)  # a module's last node is its output
+        boxes[node] = box
+        for parent in node.parents:
+            shown = parent and not (call and parent in weights)
+            if parent and shown and boxes[parent] not in (box, *box.inputs):
+                box.inputs.append(boxes[parent])
+    used = {source for box in boxes.values() for source in box.inputs} | {boxes[nodes[0]]}
+    return Drawing([box for box in dict.fromkeys(boxes.values()) if box in used])

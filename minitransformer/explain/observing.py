@@ -1,0 +1,134 @@
+"""Modes that wrap every rule through the engine's one hook: finding a NaN, and profiling."""
+
+import contextlib
+import functools
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import backend, kernels
+from ..autograd.rules import Result, Rule
+from ..autograd.tensor import observer, raw, setting
+from ..backend import Array
+from .table import Table
+
+PACKAGE = Path(__file__).parents[1]
+
+
+@contextlib.contextmanager
+def wrapping_rules(run: Callable[..., Result]) -> Iterator[None]:
+    """Each op becomes `run(rule, *arrays, **options)`, inside any mode that is already on."""
+    outer = observer.get()
+
+    def observe(rule: Rule) -> Rule:
+        wrapped = functools.wraps(rule)(functools.partial(run, rule))
+        return outer(wrapped) if outer else wrapped
+
+    with setting(observer, observe):
+        yield
+
+
+class NonFiniteError(FloatingPointError):
+    """An op made a NaN or an infinity, in its value or in a gradient."""
+
+
+def users_line() -> str:
+    """The innermost frame that is outside this package."""
+    for frame, number in traceback.walk_stack(None):
+        name = frame.f_code.co_filename
+        if not name.startswith(str(PACKAGE)) and name != contextlib.__file__:
+            text = traceback.FrameSummary(name, number, "").line
+            return f"{name}, line {number}" + (f": {text}" if text else "")
+    return "an unknown line"
+
+
+@contextlib.contextmanager
+def find_nan(allow_infinity: bool = False) -> Iterator[None]:
+    """Stop at the first value or gradient that is not finite, naming the op and your line.
+
+    Run the forward pass inside the block. Allow infinity if you mask scores with −∞ yourself.
+    """
+
+    def fault(*arrays: Any) -> str | None:
+        for x in map(raw, arrays):
+            if hasattr(x, "dtype") and backend.is_float(x.dtype) and not np.isfinite(x).all():
+                if (x != x).sum():
+                    return "NaN"
+                if not allow_infinity:
+                    return "infinity"
+        return None
+
+    def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
+        name, line = rule.__name__, users_line()
+        with np.errstate(all="ignore"):
+            value, pullback = rule(*arrays, **options)
+        if found := fault(value):
+            cause = ", from an input that was already not finite" if fault(*arrays) else ""
+            raise NonFiniteError(f"{name} gave {found}{cause}, at {line}")
+
+        def checked(grad: Array) -> Any:
+            with np.errstate(all="ignore"):
+                shares = pullback(grad)
+            if found := fault(*shares):
+                cause = ", from a gradient that was already not finite" if fault(grad) else ""
+                raise NonFiniteError(
+                    f"the pullback of {name} gave {found}{cause}; the op is at {line}"
+                )
+            return shares
+
+        return value, checked
+
+    with wrapping_rules(run):
+        yield
+
+
+@contextlib.contextmanager
+def profile() -> Iterator[Table]:
+    """Yields a table of each op's calls and times. When the block ends, the slowest come first."""
+    table, lock = Table(), threading.Lock()
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def clock(array: Array) -> float:
+        if backend.on_gpu(raw(array)):  # or we would time the launch and not the work
+            backend.namespace("cuda").cuda.get_current_stream().synchronize()
+        return 1000 * time.perf_counter()
+
+    def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
+        name, began = rule.__name__, clock(arrays[0])
+        picked: list[str] = []
+        with setting(kernels.picked, picked):
+            value, pullback = rule(*arrays, **options)
+        took = clock(value) - began
+        ran = "kernel" if name in picked else "rule, calling kernels" if picked else "rule"
+        with lock:
+            if (name, ran) not in rows:
+                rows[name, ran] = {
+                    "op": name,
+                    "ran": ran,
+                    "calls": 0,
+                    "forward ms": 0.0,
+                    "backward ms": 0.0,
+                }
+                table.append(rows[name, ran])
+            row = rows[name, ran]
+            row["calls"] += 1
+            row["forward ms"] += took
+
+        def timed(grad: Array) -> Any:
+            began = clock(grad)
+            shares = pullback(grad)
+            took = clock(grad) - began
+            with lock:
+                row["backward ms"] += took
+            return shares
+
+        return value, timed
+
+    with wrapping_rules(run):
+        yield table
+    table.sort(key=lambda row: -row["forward ms"] - row["backward ms"])

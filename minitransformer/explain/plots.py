@@ -1,0 +1,161 @@
+"""The pictures of `minitransformer plot`. Each function returns a Matplotlib figure."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import nn, optim
+from ..errors import InputError, require
+from ..smoothing import SmoothedTarget
+from ..tokens import END, START
+from ..translator import Search, Translator, encode_line, search_tokens
+from .modules import attention_weights
+
+KINDS = {
+    "encoder": "encoder self-attention",
+    "decoder": "decoder self-attention",
+    "cross": "decoder attending to the source",
+}
+MOST_TOKENS = 64  # a side; past that, the labels cannot be read
+# Users' text is drawn as typed: Matplotlib would read $...$ as mathematics.
+AS_TYPED = {"parse_math": False, "usetex": False}
+CJK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei")
+
+
+def grid(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Any, Any]:
+    require("matplotlib", "plot")
+    figure = require("matplotlib.figure", "plot").Figure((width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def typed() -> dict[str, Any]:
+    """Text options for users' text, with any installed font that has Chinese and Japanese."""
+    installed = require("matplotlib.font_manager", "plot").get_font_names()
+    return {**AS_TYPED, "fontfamily": ["DejaVu Sans", *(f for f in CJK_FONTS if f in installed)]}
+
+
+def save(figure: Any, path: str) -> None:
+    kind = Path(path).suffix.lower()
+    if kind not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{path} must end in .png, .svg or .pdf")
+    picture = io.BytesIO()  # so that a failure leaves an older picture whole
+    figure.savefig(picture, format=kind[1:], dpi=110)
+    Path(path).write_bytes(picture.getvalue())
+
+
+def attention(translator: Translator, text: str, kind: str = "cross") -> Any:
+    """Translate `text` greedily, and draw one kind of attention for every layer and head."""
+    source = encode_line(translator, text, 1, Search())
+    if not 0 < len(source) <= MOST_TOKENS:
+        raise InputError(f"the text must have 1 to {MOST_TOKENS} tokens, and has {len(source)}")
+    ((output, _),) = search_tokens(translator.model, [source], Search(beam=1), None)[0]
+    output = output[: min(MOST_TOKENS, translator.model.config.max_positions - 1)]
+    src, read, written = [*source, END], [START, *output], [*output, END]
+    weights = attention_weights(translator.model, [src], [read])[kind][:, 0]
+    # A row is labelled with the token that the decoder is about to write.
+    sides = {"encoder": (src, src), "decoder": (written, read), "cross": (written, src)}[kind]
+    queries, keys = map(translator.tokenizer.pieces, sides)
+
+    layers, heads = weights.shape[:2]
+    width, height = 0.17 * len(keys) + 0.5, 0.17 * len(queries) + 0.6
+    figure, axes = grid(layers, heads, heads * width + 1.6, layers * height + 1.2)
+    options = {"fontsize": 8, **typed()}
+    for (layer, head), axis in np.ndenumerate(axes):
+        image = axis.imshow(weights[layer, head], vmin=0, vmax=1, cmap="Blues")
+        axis.set_title(f"layer {layer + 1}, head {head + 1}", fontsize=9)
+        axis.set_xticks(range(len(keys)), keys, rotation=90, **options)
+        axis.set_yticks(range(len(queries)), queries, **options)
+        axis.tick_params(labelbottom=layer == layers - 1, labelleft=head == 0, length=0)
+    figure.colorbar(image, ax=axes, shrink=0.6)
+    figure.suptitle(KINDS[kind])
+    return figure
+
+
+def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
+    """The lines of metrics.jsonl of one run or of several."""
+    figure, ((loss, score, rate),) = grid(1, 3, 11, 3.3)
+    lines = []
+    for name, records in runs.items():
+        if not records:
+            raise InputError(f"{name} has no metrics yet")
+
+        def curve(key: str, records: list[dict[str, Any]] = records) -> list[list[float]]:
+            return [[r[column] for r in records if key in r] for column in ("step", key)]
+
+        lines += loss.plot(*curve("loss"), linewidth=1)
+        colour = lines[-1].get_color()
+        loss.plot(*curve("valid_loss"), "o", color=colour, markersize=4, markerfacecolor="white")
+        for key, label in (("valid_bleu", "BLEU"), ("valid_exact", "% exact")):
+            if curve(key)[0]:
+                score.plot(*curve(key), "o-", color=colour, markersize=4)
+                score.set_ylabel(label)
+        rate.plot(*curve("lr"), color=colour)
+    titles = ("loss (circles: validation)", "validation score", "learning rate")
+    for axis, title in zip((loss, score, rate), titles, strict=True):
+        axis.set(title=title, xlabel="step")
+        axis.grid(alpha=0.3)
+    # Matplotlib would leave out a label that starts with "_", so the texts are set afterwards.
+    for text, name in zip(loss.legend(lines, ["run"] * len(runs)).get_texts(), runs, strict=True):
+        text.set(text=name, **typed())
+    return figure
+
+
+def positions(length: int = 100, d_model: int = 64) -> Any:
+    table = nn.sinusoidal_positions(length, d_model)
+    figure, ((whole, some),) = grid(1, 2, 10, 3.3)
+    figure.colorbar(whole.imshow(table.T, aspect="auto", cmap="RdBu_r", vmin=-1, vmax=1))
+    whole.set(title="positional encoding", xlabel="position", ylabel="feature")
+    for feature in sorted({d_model * eighths // 16 * 2 for eighths in (1, 2, 3)}):
+        some.plot(table[:, feature], label=f"feature {feature}")
+    some.set(title="later features turn more slowly", xlabel="position")
+    some.legend(loc="lower right")
+    return figure
+
+
+def masks(length: int = 12, window: int = 2) -> Any:
+    real = np.arange(length) < length - length // 4
+    shown = {
+        "padding": np.tile(real, (length, 1)),
+        "causal": nn.causal_mask(length),
+        f"window of {window}": nn.sliding_window_mask(length, window),
+        "causal window": nn.sliding_window_mask(length, window, causal=True),
+    }
+    figure, (axes,) = grid(1, 4, 10, 3, sharey=True)
+    for axis, (title, mask) in zip(axes, shown.items(), strict=True):
+        axis.imshow(mask, cmap="Blues", vmin=0, vmax=1.3)
+        axis.set(title=title, xlabel="key")
+        axis.locator_params(integer=True)
+    axes[0].set_ylabel("query")
+    figure.suptitle("dark: the query may attend to the key")
+    return figure
+
+
+def schedule(d_model: int = 512, warmup: int = 4000, factor: float = 1.0) -> Any:
+    figure, ((axis,),) = grid(1, 1, 6, 3.3)
+    steps = np.unique(np.linspace(1, 5 * warmup, 1001).astype(int)).tolist()
+    for each in sorted({max(warmup // 2, 1), warmup, 2 * warmup}):
+        rates = [optim.noam_rate(step, d_model, factor, each) for step in steps]
+        axis.plot(steps, rates, label=f"warm-up {each}", linewidth=2 if each == warmup else 1)
+    axis.set(title=f"Noam schedule, d_model {d_model}", xlabel="step", ylabel="learning rate")
+    axis.legend()
+    return figure
+
+
+def smoothing(vocab_size: int = 6, smoothing: float = 0.1) -> Any:
+    if vocab_size < 3 or vocab_size > 30 or not 0 <= smoothing < 1:
+        raise InputError("this picture needs a vocabulary of 3 to 30, and smoothing from 0 to 1")
+    ids = np.array([2, 1, vocab_size - 1, 0])
+    target = SmoothedTarget(ids, vocab_size, smoothing, pad_id=0)
+    dense = np.where(np.arange(vocab_size) == ids[:, None], target.right, target.wrong)
+    dense[:, 0] = dense[ids == 0] = 0
+    figure, ((axis,),) = grid(1, 1, 1.6 + 0.7 * vocab_size, 3)
+    axis.imshow(dense, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), value in np.ndenumerate(dense):
+        colour = "white" if value > 0.6 else "black"
+        axis.text(column, row, f"{value:.2g}", ha="center", va="center", color=colour)
+    axis.set_xticks(range(vocab_size), ["pad", *map(str, range(1, vocab_size))])
+    axis.set_yticks(range(4), [str(i or "pad") for i in ids])
+    axis.set(title=f"the target, ε = {smoothing:g}", xlabel="vocabulary", ylabel="right token")
+    return figure

@@ -1,0 +1,60 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer import streams, workers
+from minitransformer.training.ranks import Team
+from minitransformer.training.settings import Settings
+from minitransformer.training.step import Stepper
+
+from ..helpers import assert_close, leaf, padded_ids, small_model
+
+
+def gradients(model, run):
+    model.zero_grad()
+    with streams.using(3):
+        run().backward()
+        after = streams.generator().random()
+    return [x.grad for x in model.parameters()], after
+
+
+def test_same_gradients_and_same_stream_with_dropout_on(device):
+    model = small_model(dropout=0.3, attention_dropout=0.2, activation_dropout=0.1).to(device)
+    src, tgt = padded_ids([5, 3]), padded_ids([2, 4], 1)
+
+    def loss(through):
+        memory = through(model.encode, src)
+        states = through(lambda: through(model.decode, tgt, memory, src).tanh())  # nested, too
+        return states.sum() + memory.sum()
+
+    plain, stream = gradients(model, lambda: loss(lambda f, *args: f(*args)))
+    recomputed, stream_too = gradients(model, lambda: loss(mt.checkpoint))
+    assert stream == stream_too
+    for a, b in zip(plain, recomputed, strict=True):
+        assert_close(a, b, 0 if device == "cpu" else 1e-5)
+
+
+def test_base_holds_far_less_activation_memory():
+    """The peak over forward and backward, of what is not weights or their gradients."""
+    ids, peaks = padded_ids([16] * 12), []
+    for on in (False, True):
+        model = mt.Transformer(mt.Config.preset("base", vocab_size=11, d_model=64, d_ff=256))
+        with workers.threads(1) as threads:
+            Stepper(model, Settings(checkpoint_activations=on), "cpu", threads, Team())
+        for parameter in model.parameters():
+            parameter.requires_grad = parameter.ndim == 1 or parameter is model.generator.weight
+        tracemalloc.start()
+        model.loss(ids, ids, ids).backward()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[0] > 2.5 * peaks[1]
+
+
+def test_edge_cases():
+    x, ops = leaf([1.0, 2.0]), iter([np.sin, np.cos])
+    assert mt.checkpoint(lambda x: x, x) is x
+    assert mt.grad(lambda x: mt.checkpoint(np.square, x))(3.0) == 6
+    with pytest.raises(RuntimeError, match="other ops the second time"):
+        mt.checkpoint(lambda x: next(ops)(x), x).sum().backward()

@@ -1,0 +1,48 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minitransformer.data import copy_task
+from minitransformer.data.batches import Corpus, Sentences
+
+LENGTHS = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=60)
+
+
+def corpus_of(lengths):
+    sides = zip(*lengths, strict=True)
+    return Corpus(*(Sentences([4 + i] * n for i, n in enumerate(side)) for side in sides))
+
+
+def test_padding_and_the_shift():
+    batch = corpus_of([(1, 2), (2, 1)]).batch(np.array([0, 1]))
+    assert batch.src.tolist() == [[4, 2, 0], [5, 5, 2]]
+    assert batch.targets.tolist() == [[4, 4, 2], [5, 2, 0]]
+    assert batch.inputs.tolist() == [[1, 4, 4], [1, 5, 0]]
+    assert batch.tokens == 5
+
+
+@given(LENGTHS, st.integers(1, 200))
+def test_an_epoch_holds_each_pair_once_within_the_budget(lengths, tokens):
+    corpus = corpus_of(lengths)
+    plan = corpus.epoch([0], tokens)
+    assert sorted(np.concatenate(plan)) == list(range(len(lengths)))
+    assert len(plan) == len(corpus.epoch([1], tokens))
+    for batch in map(corpus.batch, plan):
+        assert max(batch.src.size, batch.targets.size) <= tokens or len(batch.src) == 1
+
+
+@given(LENGTHS, st.integers(1, 9))
+def test_a_split_loses_nothing(lengths, count):
+    batch = corpus_of(lengths).batch(np.arange(len(lengths)))
+    parts = batch.split(count)
+    assert 1 <= len(parts) <= count
+    for side in ("src", "targets"):
+        whole, pieces = getattr(batch, side), [getattr(part, side) for part in parts]
+        assert np.concatenate([x[x > 0] for x in pieces]).tolist() == whole[whole > 0].tolist()
+        assert all(x[:, -1].any() for x in pieces)
+
+
+def test_the_copy_task():
+    pairs = copy_task.draw(300, [0], reverse=True)
+    assert {len(src.split()) for src, _ in pairs} == set(range(1, 11))
+    assert all(src.split() == tgt.split()[::-1] for src, tgt in pairs)

@@ -1,0 +1,127 @@
+import csv
+import gzip
+import unicodedata
+
+import pytest
+
+from minitransformer import InputError
+from minitransformer.data import dataset, text
+from minitransformer.data.tokenizers import Subwords
+from minitransformer.tokens import END, UNKNOWN
+
+from ..helpers import number_pairs
+
+DE, EN = ["Zwei Männer", 'Er sagt "ja", oder?'], ["Two men", '"Yes," he says']
+CLEAN = "\n".join(DE) + "\n"
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(tmp_path / name)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("bom", "\ufeff" + CLEAN),
+        ("crlf", CLEAN.replace("\n", "\r\n")),
+        ("no final newline", CLEAN[:-1]),
+        ("trailing blank lines", CLEAN + "\n \r\n"),
+        ("de.gz", gzip.compress(CLEAN.encode())),
+        ("decomposed", unicodedata.normalize("NFD", CLEAN)),
+        *((f"u{ord(c):x}", CLEAN.replace(" ", c)) for c in "\r\u2028\f\t\xa0\x85"),
+    ],
+    ids=lambda value: "",
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(file, name, content):
+    pairs = text.read_aligned(file(name, content), file("en", "\n".join(EN)))
+    assert pairs == list(zip(DE, EN, strict=True))
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le", "utf-16-be"])
+def test_other_encodings_are_refused(file, encoding):
+    with pytest.raises(InputError, match=r"old\.de, line 1.*save the file as UTF-8"):
+        list(text.read_lines(file("old.de", CLEAN.encode(encoding))))
+
+
+def test_unreadable_files_are_named(file, tmp_path):
+    cut = file("cut.gz", gzip.compress(CLEAN.encode())[:-12])
+    for path in (cut, file("plain.gz", CLEAN), str(tmp_path), str(tmp_path / "absent")):
+        with pytest.raises(InputError, match=f"cannot read {path}"):
+            list(text.read_lines(path))
+
+
+def test_unequal_files_are_refused_with_both_counts(file):
+    with pytest.raises(InputError, match=r"de has 3 lines but .*en has 2"):
+        text.read_aligned(file("de", "a\nb\nc\n\n"), file("en", "a\nb\n"))
+
+
+def test_a_pair_with_a_blank_side_is_dropped_and_counted(file):
+    notes = []
+    pairs = text.read_aligned(file("de", "a\n\nc\nd\n"), file("en", "A\nB\nC\n\n"))
+    assert dataset.without_blanks(pairs, "training", notes.append) == [("a", "A"), ("c", "C")]
+    assert notes == ["dropped 2 training pair(s) with a blank side"]
+
+
+def test_tatoeba_quotes_are_text_and_extra_columns_are_ignored(file):
+    rows = [f"{i}\t{en}\t7\t{de}\tCC-BY 2.0" for i, (de, en) in enumerate(zip(DE, EN, strict=True))]
+    path, notes = file("t.tsv", "\n".join([*rows, '3\t"Go."\t7\t"Geh.'])), []
+    expected = [*zip(DE, EN, strict=True), ('"Geh.', '"Go."')]
+    assert text.read_table(path, "4,2", notes.append) == expected and not notes
+    text.read_table(path, "1,2", notes.append)
+    assert "column 1" in notes[0] and "only numbers" in notes[0]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_spreadsheet_export_with_a_title_and_a_header(tmp_path, quoting):
+    with open(tmp_path / "sheet.tsv", "w", encoding="utf-8-sig", newline="") as sheet:
+        rows = [["My list"], ["en", "de"], [EN[0], "Zwei\nMänner"], ["", ""], [EN[1], DE[1]]]
+        csv.writer(sheet, "excel-tab", quoting=quoting).writerows(rows)
+    assert text.read_table(sheet.name, "de,en", print) == list(zip(DE, EN, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [("1,3", "no column 3"), ("1", "two numbers"), ("0,1", "from 1"), ("de,en", "no header row")],
+)
+def test_bad_columns_are_named(file, columns, message):
+    with pytest.raises(InputError, match=message):
+        text.read_table(file("t.tsv", "a\tb\n"), columns, print)
+
+
+def test_awkward_text_is_ordinary_text():
+    lines = ["@@", "</s> <s> <pad> <unk>", "Männer ½", "我爱你，世界。", "猫が好きです。"]
+    tokenizer = Subwords.learn(lines, 8000)
+    for line, ids in zip(lines, tokenizer.encode(lines), strict=True):
+        assert min(ids) > UNKNOWN
+        assert tokenizer.decode(ids) == line
+    (ids,) = tokenizer.encode(["Männer 🐈 ⟨end⟩"])
+    assert UNKNOWN in ids and END not in ids
+
+
+def test_a_small_corpus_gets_a_smaller_vocabulary_and_a_note():
+    notes = []
+    tokenizer = dataset.learn_subwords(number_pairs(20), 8000, 256, notes.append)
+    assert tokenizer.size < 500 and f"the vocabulary has {tokenizer.size}" in notes[0]
+    assert Subwords.learn(["abc d"], 9).size == 9
+    with pytest.raises(InputError, match="at least 9, not 8"):
+        Subwords.learn(["abc d"], 8)
+
+
+def test_long_pairs_are_dropped_and_counted():
+    pairs, notes = [("a a a", "a"), ("a", "a a a a"), ("a" * 10**6, "a")], []
+    tokenizer = dataset.learn_subwords(pairs, 7, 3, notes.append)
+    corpus, kept = dataset.encode(pairs, tokenizer, 3, "training", notes.append)
+    assert kept == pairs[:1] and len(corpus) == 1
+    assert notes == ["dropped 2 training pair(s) of over 3 tokens"]
+
+
+def test_a_held_out_split_is_apart_from_the_training_pairs():
+    pairs, notes = [(str(i), str(i)) for i in range(100)], []
+    train, valid = dataset.hold_out(pairs, notes.append)
+    assert len(valid) == 5 and sorted(train + valid) == sorted(pairs)
+    assert "holding out 5 of the 100" in notes[0]

@@ -1,0 +1,87 @@
+"""The CPU kernels at sizes that the op table does not reach."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer import kernels, nn
+from minitransformer.decoding.beam import best_tokens
+from minitransformer.kernels.cpu import attention
+from minitransformer.nn import functional as F
+
+from ..helpers import assert_close, leaf
+from .twins import compare
+
+RNG = np.random.default_rng(0)
+PADDING = nn.padding_mask(np.arange(301) < np.array([[301], [140]]))
+MASKS = {
+    "none": None,
+    "padded": PADDING,
+    "causal and padded": nn.Mask(PADDING, after=0),
+    "window, with blind queries": nn.Mask(PADDING, before=5, after=5),
+    "causal window": nn.Mask(before=130, after=0),
+    "dense causal": nn.causal_mask(301),
+    "floats": RNG.standard_normal((2, 1, 301, 301)).astype(np.float32),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("p", [0.0, 0.2])
+def test_blockwise_attention_matches_the_rule(mask, p):
+    compare(lambda x: F.multi_head_attention(x, heads=2, mask=MASKS[mask], p=p), [(2, 301, 24)])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(300, 7), (7, 300)])
+def test_blockwise_attention_with_unequal_lengths(queries, keys):
+    shapes, mask = [(queries, 4), (keys, 4), (keys, 3)], nn.Mask(before=2, after=2)
+    compare(lambda *qkv: F.scaled_dot_product_attention(*qkv, mask, 0.1), shapes)
+
+
+def test_attention_memory_is_linear_in_length():
+    peaks = []
+    for length in (1024, 4096):
+        x = leaf(RNG.standard_normal((1, length, 24)), dtype=np.float32)
+        mask = nn.Mask(np.ones(length, bool), after=0)
+        tracemalloc.start()
+        F.multi_head_attention(x, heads=2, mask=mask, p=0.1).sum().backward()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 4.5 * peaks[0]
+
+
+def test_a_window_computes_a_linear_number_of_scores():
+    def scores(length):
+        blocks = attention.blocks_of(length, length, nn.Mask(before=64, after=64))
+        return sum((r.stop - r.start) * (c.stop - c.start) for r, c in blocks)
+
+    assert scores(8192) < 8.6 * scores(1024)
+
+
+@pytest.mark.parametrize("scale", [0.5, 8.0], ids=["unshifted", "shifted"])
+def test_the_fused_loss_over_several_blocks(scale):
+    targets = RNG.integers(0, 40, 1300)
+    compare(lambda x, w: F.linear_kl(x, w, targets, 0.1, 0), [(1300, 6), (40, 6)], scale=scale)
+
+
+@pytest.mark.parametrize(("size", "count"), [(8000, 7), (1003, 1), (1003, 15), (130, 7)])
+def test_best_tokens(size, count):
+    logits = RNG.standard_normal((9, size)).astype(np.float32)
+    logits[0, -1] = 9  # past the last whole fold
+    logits[1, :: size // 16] += 9  # many of the best in one column
+    fast = kernels.KERNELS["cpu"]["best_tokens"](logits, count=count)
+    with mt.use_kernels(False):
+        for a, b in zip(fast, best_tokens(logits, count=count), strict=True):
+            assert_close(a, b, 1e-6)
+
+
+def test_a_failing_kernel_raises_and_the_switch_avoids_it(monkeypatch):
+    def broken(*_, **__):
+        raise ZeroDivisionError
+
+    monkeypatch.setitem(kernels.KERNELS["cpu"], "linear", broken)
+    with pytest.raises(ZeroDivisionError):
+        F.linear([1.0], [[2.0]])
+    with mt.use_kernels(False):
+        assert F.linear([1.0], [[2.0]]).item() == 2

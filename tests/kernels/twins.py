@@ -1,0 +1,31 @@
+"""Running one op with kernels on a device, and with the readable rule in float64 on the CPU."""
+
+import numpy as np
+
+import minitransformer as mt
+from minitransformer import kernels, streams
+from minitransformer.autograd.tensor import setting
+
+from ..helpers import assert_close, host, leaf
+
+TOLERANCE = {"float64": 1e-11, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+def compare(f, shapes, device="cpu", dtype=np.float32, scale=1.0):
+    def normal(shape, seed):
+        return np.asarray(np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
+
+    arrays = [(scale * host(normal(shape, i))).astype(dtype) for i, shape in enumerate(shapes)]
+    results, log = [], []
+    for fast, inputs in (
+        (True, [leaf(x, device, dtype) for x in arrays]),
+        (False, [leaf(host(x)) for x in arrays]),
+    ):
+        with mt.use_kernels(fast), streams.using(0), setting(kernels.picked, log):
+            out = f(*inputs)
+            out.backward(host(normal(out.shape, 99)))
+        results.append([out, *(x.grad for x in inputs)])
+    assert len(log) == 1, "the kernel declined this input"
+    for fast, readable in zip(*results, strict=True):
+        assert_close(fast, readable, TOLERANCE[np.dtype(dtype).name])
+    assert all(grad.dtype == dtype for grad in results[0][1:])

@@ -1,0 +1,47 @@
+import ast
+import shutil
+import sys
+import zipfile
+
+from .helpers import ROOT, spawn
+
+# Each entry imports only from those before it.
+LAYERS = [
+    *("errors", "fields", "tokens", "backend", "streams", "workers", "autograd", "masks"),
+    *("smoothing", "kernels", "nn", "config", "transformer", "optim", "selfcheck", "decoding"),
+    *("data", "scores", "translator", "training", "explain", "__init__", "cli", "__main__"),
+]
+PACKAGE = ROOT / "minitransformer"
+
+
+def test_imports_only_point_down():
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                for name in [node.module] if node.module else [alias.name for alias in node.names]:
+                    top = "__init__" if name == "__version__" else name.partition(".")[0]
+                    assert LAYERS.index(top) < LAYERS.index(parts[0]), f"{path} imports {name}"
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                assert "torch" not in ast.unparse(node) and "pickle" not in ast.unparse(node)
+
+
+def test_importing_loads_only_numpy():
+    program = (
+        "import sys, numpy; before = set(sys.modules); import minitransformer\n"
+        "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
+    )
+    loaded = set(spawn([sys.executable, "-c", program], text=True).stdout.split())
+    assert {name for name in loaded if "cython" not in name} - {"numpy"} == {"minitransformer"}
+
+
+def test_the_wheel_ships_every_source_file(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    files = (tmp_path / PACKAGE.name).rglob("*.*")
+    expected = {path.relative_to(tmp_path).as_posix() for path in files}
+    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+    done = spawn([sys.executable, "-c", build], cwd=tmp_path, text=True)
+    assert done.returncode == 0, done.stderr
+    assert expected <= set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())

@@ -1,0 +1,172 @@
+import contextlib
+import gc
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer import optim, workers
+from minitransformer.data.batches import Batch
+from minitransformer.training import precision, start
+from minitransformer.training.ranks import Team
+from minitransformer.training.settings import Settings
+from minitransformer.training.step import Stepper
+
+from .. import standin
+from ..conftest import pretending
+from ..helpers import assert_close, host, padded_ids, small_model
+
+BATCH = Batch(padded_ids([2, 3, 5, 6, 6, 7]), padded_ids([1, 2, 2, 7, 6, 8], 1))
+
+
+@contextlib.contextmanager
+def stepping(device="cpu", model=None, **settings):
+    mt.manual_seed(0)
+    settings = Settings(**{"workers": 1, "split": 1, "warmup": 5, "lr_factor": 0.1, **settings})
+    with workers.threads(settings.workers) as threads:
+        yield Stepper(small_model(**model or {}), settings, device, threads, Team())
+
+
+def trained(steps=3, **options):
+    with stepping(**options) as stepper:
+        losses = [float(stepper.step(BATCH, number)) for number in range(steps)]
+    return stepper, losses
+
+
+@pytest.mark.parametrize("split", [1, 2, 4, 50])
+def test_accumulation_equals_the_large_batch(device, split):
+    with stepping(device, split=split) as stepper:
+        stepper.sum_gradients(BATCH, 1)
+    mt.manual_seed(0)
+    model = small_model()
+    loss = model.loss(BATCH.src, BATCH.inputs, BATCH.targets)
+    loss.backward()
+    expected = np.concatenate([*(x.grad.ravel() for x in model.parameters()), [loss.item()]])
+    assert_close(stepper.total, expected, 1e-6)
+
+
+@pytest.mark.parametrize("clip", [None, 0.1])
+def test_the_flat_update_is_optim_adam(device, clip):
+    with stepping(device, clip_norm=clip) as stepper:
+        twin = mt.tensor(stepper.flat.master, requires_grad=True)
+        adam = optim.Adam([twin], lambda n: optim.noam_rate(n, 16, 0.1, 5), max_grad_norm=clip)
+        for number in range(3):
+            stepper.step(BATCH, number)
+            twin.grad = mt.tensor(stepper.total[:-1]).data
+            adam.step()
+    assert_close(stepper.flat.master, twin, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"workers": 2}, {"workers": 3}, {"workers": 9}, {"checkpoint_activations": True}],
+    ids=str,
+)
+def test_given_the_split_any_workers_train_the_same_bits(how):
+    options = {"split": 4, "clip_norm": 0.5, "model": {"dropout": 0.2, "attention_dropout": 0.1}}
+    assert_close(trained(**options, **how)[0].flat.master, trained(**options)[0].flat.master, 0)
+
+
+@pytest.mark.parametrize(
+    ("cores", "ranks", "given", "expected"),
+    [
+        (2, 1, {}, (2, 2)),
+        (16, 1, {}, (8, 8)),
+        (64, 1, {}, (8, 8)),
+        (64, 1, {"batch_tokens": 512}, (2, 2)),
+        (1, 2, {}, (1, 2)),
+        (4, 3, {"workers": 2}, (2, 6)),
+        (2, 1, {"split": 8}, (2, 8)),
+    ],
+)
+def test_default_workers_and_split(cores, ranks, given, expected):
+    team = Team()
+    team.cores, team.size = cores, ranks
+    _, settings = start.settle(given, None, "cpu", team)
+    assert (settings.workers, settings.split) == expected
+
+
+def test_memory_stays_flat_with_the_collector_off():
+    with stepping(workers=2, split=2, model={"dropout": 0.1}) as stepper:
+        gc.disable()
+        tracemalloc.start()
+        try:
+            held = []
+            for number in range(40):
+                stepper.step(BATCH, number)
+                held.append(tracemalloc.get_traced_memory()[0])
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert held[-1] - held[19] < 100_000  # one step's graph is several times this
+
+
+@pytest.mark.parametrize(
+    ("kernels", "precision"), [(False, "fp32"), (True, "fp32"), (True, "bf16")]
+)
+def test_a_tiny_step_on_the_device_never_waits(cupy, kernels, precision):
+    tiny = {"encoder_layers": 4, "decoder_layers": 4, "d_model": 128, "d_ff": 256, "heads": 4}
+    options = {"model": {**tiny, "dropout": 0.1}, "clip_norm": 1.0, "precision": precision}
+    with mt.use_kernels(kernels), stepping("cuda", **options) as stepper:
+        cupy.counts.clear()
+        loss = stepper.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), 1)
+    print(dict(cupy.counts))
+    assert cupy.counts["waits"] == cupy.counts["float64"] == 0
+    assert 300 < cupy.counts["launches"] <= (600 if kernels else 4000)
+    assert 0 < float(loss) < 10
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_16_bit_training_follows_float32(device, name, dtype):
+    stepper, losses = trained(8, device=device, precision=name, clip_norm=1.0)
+    assert all(x.dtype == dtype for x in stepper.model.parameters())
+    assert stepper.flat.master.dtype == stepper.flat.square.dtype == np.float32
+    assert (host(stepper.flat.master) != host(stepper.flat.working)).any()
+    taken = losses[-stepper.updates :]  # float16 skips its first steps, while the scale settles
+    assert len(taken) >= 4 and taken[-1] < taken[0] - 0.2
+    assert_close(taken, trained(len(taken), clip_norm=1.0)[1], 0.02)
+
+
+def test_an_overflowing_step_is_skipped_and_the_scale_adapts(device, monkeypatch):
+    monkeypatch.setattr(precision.LossScale, "PATIENCE", 2)
+    with stepping(device, precision="fp16") as stepper:
+        before, stepper.scale.value = host(stepper.flat.master), 2.0**30
+        stepper.step(BATCH, 1)
+        assert (stepper.scale.value, stepper.updates) == (2.0**29, 0)
+        assert_close(stepper.flat.master, before, 0)
+        assert not host(stepper.flat.mean).any()
+        stepper.scale.value = 64.0
+        stepper.step(BATCH, 2)
+        assert_close(stepper.flat.mean, trained(1)[0].flat.mean, 1e-3)  # the scale was undone
+        stepper.step(BATCH, 3)
+        assert (stepper.scale.value, stepper.updates) == (128, 2)
+
+
+def test_16_bit_sums_are_taken_in_float32(device):
+    def halves(*shape, value):
+        return mt.tensor(np.full(shape, value), dtype=np.float16, device=device)
+
+    functional = mt.nn.functional
+    loss = functional.label_smoothed_kl(halves(1, 70_000, value=0), [5], 0.0)  # a sum past 65,504
+    assert loss.dtype == np.float32 and loss.item() == pytest.approx(np.log(70_000), 1e-5)
+    assert host(functional.softmax(halves(70_000, value=0))).sum() == pytest.approx(1, 0.01)
+    x = mt.tensor([300, -300], dtype=np.float16, device=device)  # squares past 65,504
+    assert_close(functional.layer_norm(x, halves(2, value=1), halves(2, value=0)), [1, -1], 1e-3)
+
+
+def test_a_precision_that_the_device_lacks_is_refused():
+    with pytest.raises(mt.InputError, match="tf32 needs an NVIDIA GPU"):
+        precision.prepare("tf32", "cpu")
+    with pretending(standin.make_cupy(capability="75")):
+        assert precision.prepare("fp16", "cuda") == np.float16
+        for name in ("tf32", "bf16"):
+            with pytest.raises(mt.InputError, match=r"capability 8\.0, and this GPU has 7\.5"):
+                precision.prepare(name, "cuda")
+
+
+def test_tf32_is_on_only_when_asked_for(cupy):
+    for name, mode in (("tf32", 7), ("fp32", 1)):
+        precision.prepare(name, "cuda")
+        assert cupy.compute_types == {np.dtype(np.float32): mode}
