@@ -40,18 +40,18 @@ def attention(scratch: Path) -> None:
 
 
 def norms(scratch: Path) -> None:
-    """Six layers on the copy task, with and without warm-up, all peaking at one rate."""
+    """Six layers on the copy task, at a low and at a high peak rate."""
     shape = "--encoder-layers 6 --decoder-layers 6 --d-model 32 --d-ff 64 --batch-sentences 32"
     figure, (axes,) = plots.grid(1, 2, 9, 3.2, sharey=True)
-    for axis, warmup in zip(axes, (5, 100), strict=True):
-        factor = 0.01 * (32 * warmup) ** 0.5
+    for axis, peak in zip(axes, (0.002, 0.01), strict=True):
+        factor = peak * (32 * 100) ** 0.5
         for label, flag in (("pre-norm", "--norm-first"), ("post-norm", "--no-norm-first")):
-            out = scratch / f"{label}-{warmup}"
-            line = f"copy --device cpu --steps 300 --workers 1 {shape} {flag} --warmup {warmup}"
+            out = scratch / f"{label}-{peak}"
+            line = f"copy --device cpu --steps 300 --workers 1 {shape} {flag} --warmup 100"
             command(f"{line} --lr-factor {factor} --out", out)
             metrics = Folder(out).read_metrics()
             axis.plot([x["step"] for x in metrics], [x["loss"] for x in metrics], label=label)
-        axis.set(title=f"peak rate 0.01 after {warmup} steps", xlabel="step", ylim=(0, 3))
+        axis.set(title=f"peak rate {peak}, after 100 steps", xlabel="step", ylim=(0, 3))
         axis.grid(alpha=0.3)
     axes[0].set_ylabel("training loss")
     axes[0].legend()

@@ -113,11 +113,6 @@ def checks(device: str) -> Iterator[Check]:
     yield module("MultiheadAttention", lambda: nn.MultiheadAttention(4, 2, 0.1), x, memory)
     yield module("TransformerEncoderLayer", lambda: nn.TransformerEncoderLayer(4, 2, 6), x)
     yield module("TransformerDecoderLayer", lambda: nn.TransformerDecoderLayer(4, 2, 6), x, memory)
-    for name, norm_first in (("pre-norm", True), ("post-norm", False)):
-        sizes = {"encoder_layers": 1, "decoder_layers": 1, "d_model": 4, "d_ff": 6, "heads": 2}
-        config = Config.preset("tiny", vocab_size=5, norm_first=norm_first, **sizes)
-        yield module(
-            f"Transformer, {name}",
-            lambda config=config: Transformer(config),  # type: ignore[misc]
-            call=lambda model: model.loss(IDS, IDS, IDS),
-        )
+    # Pre-norm, where the two layers above are post-norm.
+    config = Config.preset("toy", vocab_size=5, d_model=4, d_ff=6, heads=2, dropout=0.1)
+    yield module("Transformer", lambda: Transformer(config), call=lambda m: m.loss(IDS, IDS, IDS))

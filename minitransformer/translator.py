@@ -10,7 +10,7 @@ from . import backend, workers
 from .data.batches import Sentences, fill
 from .data.text import clean
 from .data.tokenizers import LONGEST_PIECE, Tokenizer
-from .decoding.beam import Hypothesis, beam_search
+from .decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
 from .decoding.cache import CachedDecoder
 from .decoding.greedy import greedy
 from .errors import InputError
@@ -23,9 +23,9 @@ class Search:
     """How to decode."""
 
     beam: int = field(4, "hypotheses kept for each sentence; 1 is greedy", least=1, below=1025)
-    alpha: float = field(0.6, "the length penalty's exponent", least=0, below=10)
+    alpha: float = field(ALPHA, "the length penalty's exponent", least=0, below=10)
     length_offset: float = field(
-        5.0, "the penalty is ((this + length) / (this + 1))^alpha", least=0
+        OFFSET, "the penalty is ((this + length) / (this + 1))^alpha", least=0
     )
     max_tokens: int = field(1024, "refuse a line with more tokens than this", least=1)
     batch_tokens: int = field(4096, "source tokens times the beam, in one batch", least=1)

@@ -28,6 +28,9 @@ class Digits:
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [(*SPECIAL_PIECES, *"0123456789")[i] for i in ids]
 
+    def split(self, line: str) -> list[str]:
+        return list(line.replace(" ", ""))
+
 
 class Subwords:
     """A SentencePiece BPE, shared by both languages. `saved` is its model file."""
@@ -76,6 +79,10 @@ class Subwords:
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [self.model.id_to_piece(int(i)) for i in ids]
+
+    def split(self, line: str) -> list[str]:
+        """Each token of a line as it was typed, even one that is not in the vocabulary."""
+        return list(self.model.encode(line, out_type=str))
 
 
 Tokenizer = Digits | Subwords

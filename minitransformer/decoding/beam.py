@@ -10,6 +10,8 @@ from ..nn import rules
 from ..tokens import END, START
 from .cache import Decoder
 
+ALPHA, OFFSET = 1.0, 5.0  # the paper's α of 0.6 gave short translations of Multi30k
+
 
 class Hypothesis(NamedTuple):
     tokens: list[int]  # without the end token
@@ -25,8 +27,8 @@ def beam_search(
     decoder: Decoder,
     limits: np.ndarray,
     beam: int,
-    alpha: float = 0.6,
-    offset: float = 5.0,
+    alpha: float = ALPHA,
+    offset: float = OFFSET,
     n_best: int = 1,
 ) -> list[list[Hypothesis]]:
     """Each sentence's `n_best` hypotheses, best first, of at most `limits[i]` tokens."""

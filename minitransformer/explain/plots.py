@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn, optim
+from ..data.text import clean
 from ..errors import InputError, require
 from ..smoothing import SmoothedTarget
 from ..tokens import END, START
@@ -52,11 +53,12 @@ def attention(translator: Translator, text: str, kind: str = "cross") -> Any:
         raise InputError(f"the text must have 1 to {MOST_TOKENS} tokens, and has {len(source)}")
     ((output, _),) = search_tokens(translator.model, [source], Search(beam=1), None)[0]
     output = output[: min(MOST_TOKENS, translator.model.config.max_positions - 1)]
-    src, read, written = [*source, END], [START, *output], [*output, END]
-    weights = attention_weights(translator.model, [src], [read])[kind][:, 0]
+    weights = attention_weights(translator.model, [[*source, END]], [[START, *output]])[kind][:, 0]
     # A row is labelled with the token that the decoder is about to write.
-    sides = {"encoder": (src, src), "decoder": (written, read), "cross": (written, src)}[kind]
-    queries, keys = map(translator.tokenizer.pieces, sides)
+    pieces = translator.tokenizer.pieces
+    given = translator.tokenizer.split(clean(text)) + pieces([END])
+    queries = given if kind == "encoder" else pieces([*output, END])
+    keys = pieces([START, *output]) if kind == "decoder" else given
 
     layers, heads = weights.shape[:2]
     width, height = 0.17 * len(keys) + 0.5, 0.17 * len(queries) + 0.6
@@ -122,7 +124,7 @@ def masks(length: int = 12, window: int = 2) -> Any:
         f"window of {window}": nn.sliding_window_mask(length, window),
         "causal window": nn.sliding_window_mask(length, window, causal=True),
     }
-    figure, (axes,) = grid(1, 4, 10, 3, sharey=True)
+    figure, (axes,) = grid(1, 4, 10, 3.5, sharey=True)
     for axis, (title, mask) in zip(axes, shown.items(), strict=True):
         axis.imshow(mask, cmap="Blues", vmin=0, vmax=1.3)
         axis.set(title=title, xlabel="key")

@@ -181,7 +181,7 @@ def test_tokens_and_run_names_are_drawn_as_typed(tmp_path):
     tokenizer = Subwords.learn(['$^$ "<"'] * 9, 99)
     translator = mt.Translator(small_model(vocab_size=tokenizer.size), tokenizer)
     figures = {
-        ("▁$^$", '▁"<"'): plots.attention(translator, '$^$ "<"', "encoder"),
+        ("▁$^$", '▁"<"', "&"): plots.attention(translator, '$^$ "<" &', "encoder"),
         ("_" + AWKWARD,): plots.training({"_" + AWKWARD: [{"step": 1, "loss": 1, "lr": 1}]}),
     }
     for wanted, figure in figures.items():
