@@ -58,8 +58,10 @@ class Adam:
         for item in params:
             group: dict[str, Any] = item if isinstance(item, dict) else {"params": [item]}
             expect(group.keys() - {"lr"} == {"params"}, "a group holds 'params', and perhaps 'lr'")
-            for parameter in group["params"]:
+            members = group["params"]
+            for parameter in [members] if isinstance(members, Tensor) else members:
                 expect(isinstance(parameter, Tensor), f"Adam trains Tensors, not {type(parameter)}")
+                expect(not (parameter.node and parameter.node.parents), "Adam trains only leaves")
                 rate = self.rates.setdefault(parameter, group.get("lr"))
                 expect(rate == group.get("lr"), "a parameter is in two groups with different rates")
         expect(self.rates, "Adam got no parameters")

@@ -1,10 +1,10 @@
 """The label-smoothed target, described by a few numbers in place of a tokens × V array."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from .backend import Array, beside
 from .errors import InputError
 
 
@@ -20,11 +20,31 @@ class SmoothedTarget:
         self.right = 1 - smoothing
         self.wrong = smoothing / others if smoothing else 0.0
         self.entropy = -x_log_x(self.right) - others * x_log_x(self.wrong)
+        self.tokens = max(int((ids != self.pad_id).sum()), 1)  # what the mean divides by
 
-    def shares(self, dtype: Any) -> np.ndarray:
-        """Each token's weight in the mean: 0 for padding."""
-        real = self.ids != self.pad_id
-        return (real / max(real.sum(), 1)).astype(dtype)
+    def dot(self, log_p: Array) -> Array:
+        """Σ t·log p for each row. t takes only two values besides 0, so this has a closed form."""
+        rows = beside(log_p, np.arange(len(self.ids)))
+        total = (self.right - self.wrong) * log_p[rows, beside(log_p, self.ids)]
+        if self.wrong:
+            all_but_padding = np.where(self.columns(log_p) == self.pad_id, 0, log_p)
+            total = total + self.wrong * all_but_padding.sum(axis=-1)
+        return total
+
+    def subtracted_from(self, p: Array) -> Array:
+        """p − t."""
+        columns = self.columns(p)
+        others = np.where(columns == self.pad_id, p, p - self.wrong)
+        return np.where(columns == beside(p, self.ids)[:, None], p - self.right, others)
+
+    def without_padding(self, rows: Array) -> Array:
+        """Zero the rows whose target is padding. Multiplying by 0 would let a NaN through."""
+        real = (self.ids != self.pad_id).reshape(-1, *[1] * (rows.ndim - 1))
+        return np.where(beside(rows, real), rows, 0)
+
+    @staticmethod
+    def columns(like: Array) -> Array:
+        return beside(like, np.arange(like.shape[-1]))
 
 
 def x_log_x(x: float) -> float:

@@ -48,7 +48,7 @@ def booleans(draw, shape):
 def dropped(x, p):
     """Torch's x under the mask that our first dropout draws."""
     with streams.using(SEED):
-        keep = streams.keep_mask(streams.new_key(p), p, tuple(x.shape), "cpu")
+        keep = streams.keep_mask(streams.new_seed(p), p, tuple(x.shape), "cpu")
     return x * torch.tensor(keep) / (1 - p)
 
 

@@ -22,7 +22,7 @@ def test_groups_clipping_and_missing_gradients_match_torch(device, max_norm):
     theirs = [torch.tensor(x, requires_grad=True) for x in arrays]
 
     def groups(xs):
-        return [{"params": xs[:2]}, {"params": xs[2:], "lr": 0.3}]
+        return [{"params": xs[:2]}, {"params": xs[2], "lr": 0.3}]
 
     adam = optim.Adam(groups(ours), 0.01, max_grad_norm=max_norm)
     torch_adam = torch.optim.Adam(groups(theirs), 0.01, (0.9, 0.98), 1e-9)
@@ -51,6 +51,7 @@ def test_float16_weights_get_float32_moments(device):
     ("params", "message"),
     [
         (lambda x: [], "no parameters"),
+        (lambda x: [x * 2], "only leaves"),
         (lambda x: x, "not one Tensor"),
         (lambda x: [{"params": [x], "rate": 1}], "a group holds"),
         (lambda x: [{"params": [x], "lr": 1}, {"params": [x], "lr": 2}], "two groups"),

@@ -1,19 +1,23 @@
 """Activation checkpointing: keep a function's graph, but recompute what its pullbacks hold."""
 
+import contextvars
 import copy
 from collections.abc import Callable
 from typing import Any
 
-from .. import streams
+import numpy as np
+
+from .. import backend, streams
 from ..backend import Array
 from . import graph
-from .tensor import Tensor, depth, paused, setting
+from .tensor import Tensor, depth
 
 
 def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     """`f(*args, **kwargs)`, holding only the arguments until backward runs `f` again.
 
-    The second run repeats the first one's dropout, so the gradients are the same.
+    The second run repeats the first one's dropout, so the gradients are the same. Nothing
+    else that `f` reads may change in between.
     """
     if depth.get():
         return f(*args, **kwargs)  # an outer level would keep the activations anyway
@@ -26,19 +30,23 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         made = graph.newest_first(out.node, since=start) if out.node else []
         return out, [node for node in made if node.parents and node.number > start]
 
-    stream = copy.deepcopy(streams.generator())
+    def run_again() -> list[graph.Node]:
+        with streams.using(copy.deepcopy(stream)):
+            second, made = run()
+        if [(node.name, node.shape) for node in made] != outline or differ(second.data, value):
+            raise RuntimeError("checkpoint: f computed something else the second time it ran")
+        return made
+
+    stream, modes = copy.deepcopy(streams.generator()), contextvars.copy_context()
     out, nodes = run()
+    value = out.data
     outline = [(node.name, node.shape) for node in nodes]
     recomputed: dict[int, Any] = {}
 
     def stand_in(place: int) -> graph.Pullback:
         def pullback(grad: Array) -> Any:
             if place not in recomputed:
-                with streams.using(copy.deepcopy(stream)), setting(paused, -1):
-                    again = run()[1]
-                if [(node.name, node.shape) for node in again] != outline:
-                    raise RuntimeError("checkpoint: f ran other ops the second time than the first")
-                recomputed.update(enumerate(node.pullback for node in again))
+                recomputed.update(enumerate(node.pullback for node in modes.run(run_again)))
             return recomputed.pop(place)(grad)
 
         return pullback
@@ -46,3 +54,11 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     for place, node in enumerate(nodes):
         node.pullback = stand_in(place)
     return out
+
+
+def differ(a: Array, b: Array) -> bool:
+    if backend.on_gpu(a):
+        return False  # finding out would make every step wait for the device
+    return not np.array_equal(a, b) and not np.allclose(
+        a.astype(float), b.astype(float), 1e-3, 1e-5, True
+    )

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import backend
 from . import rules
-from .tensor import NUMPY, Tensor, apply, operands, power, raw
+from .tensor import NUMPY, Tensor, apply, operands, power, raw, tensor
 
 
 def where(condition: Any, x: Any, y: Any) -> Tensor:
@@ -16,7 +16,7 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
     condition = raw(condition)
     device = backend.device_of(condition)
     x, y = (side.to(device) if backend.on_gpu(condition) else side for side in operands(x, y))
-    return apply(rules.where, x, y, condition=backend.beside(x, condition))
+    return apply(rules.where, x, y, condition=tensor(condition, device=x.device).data)
 
 
 def maximum(x: Any, y: Any) -> Tensor:
@@ -74,12 +74,12 @@ NUMPY.update(
         np.mean: Tensor.mean,
         np.max: Tensor.max,
         np.min: Tensor.min,
-        np.reshape: Tensor.reshape,
+        np.reshape: lambda x, shape: x.reshape(shape),
         np.transpose: Tensor.transpose,
         np.swapaxes: Tensor.swapaxes,
         np.where: where,
         np.maximum: maximum,
-        np.minimum: lambda x, y: -maximum(-x, -y),
+        np.minimum: lambda x, y: -maximum(*(-side for side in operands(x, y))),
         np.concatenate: concatenate,
         np.stack: stack,
         np.broadcast_to: lambda x, shape: apply(rules.broadcast_to, x, shape=shape),

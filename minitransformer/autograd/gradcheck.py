@@ -55,7 +55,7 @@ def gradcheck(
         upstream = np.random.default_rng(2017).standard_normal(out.shape)
         found = graph.backward(out.node, backend.beside(out, upstream)) if out.node else {}
         # A difference of large values carries more rounding.
-        noise = atol * max(1.0, float(np.linalg.norm(out.numpy() * upstream)))
+        noise = atol + 1e-15 * float(np.linalg.norm(out.numpy() * upstream)) / eps
 
         errors = []
         for x in dict.fromkeys(checked):

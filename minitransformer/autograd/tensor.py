@@ -1,7 +1,7 @@
 """Tensor joins the two halves: `apply` runs a rule and records a Node for its result.
 
-On a first reading, skip every mention of `level`. It is 0 except inside `mt.grad`, which
-nesting.py explains.
+On a first reading, skip `observer` and every mention of `level`. The level is 0 except
+inside `mt.grad`, which nesting.py explains.
 """
 
 from __future__ import annotations
@@ -60,9 +60,11 @@ def op(rule: Rule) -> Callable[..., Tensor]:
 
     @functools.wraps(rule)
     def on_tensors(*inputs: Any, **options: Any) -> Tensor:
+        if any(isinstance(x, Tensor) and (x.node or x.level) for x in options.values()):
+            raise TypeError(f"{rule.__name__}: a keyword gets no gradient; pass it by position")
         # A NumPy scalar such as np.sqrt(2) would widen float32; a Python number does not.
         plain = (x.item() if isinstance(x, np.generic) else x for x in inputs)
-        return apply(rule, *plain, **options)
+        return apply(rule, *plain, **{name: raw(x) for name, x in options.items()})
 
     return on_tensors
 
@@ -202,6 +204,15 @@ class Tensor:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return self.numpy().__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
     def __getitem__(self, index: Any) -> Tensor:
         parts = index if isinstance(index, tuple) else (index,)
         return apply(rules.getitem, self, index=tuple(index_part(part, self) for part in parts))
@@ -269,11 +280,11 @@ class Tensor:
         return reduce(rules.reduce_min, self, axis, keepdims)
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return self.sum(axis, keepdims) / count(self, axis)
+        return average(self, axis, keepdims)
 
     def var(self, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
         centred = self - self.mean(axis, keepdims=True)
-        return (centred * centred).sum(axis, keepdims) / (count(self, axis) - ddof)
+        return average(centred * centred, axis, keepdims, ddof)
 
     def reshape(self, *shape: Any) -> Tensor:
         return apply(rules.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
@@ -362,8 +373,10 @@ def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
     return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
 
 
-def count(x: Tensor, axis: Axis) -> int:
-    return math.prod(x.shape[i] for i in axes_of(x, axis))
+def average(x: Tensor, axis: Axis, keepdims: bool, ddof: int = 0) -> Tensor:
+    if backend.is_float(x.dtype) and x.dtype.itemsize == 2:  # the sum would overflow 16 bits
+        return average(x.astype(np.float32), axis, keepdims, ddof).astype(x.dtype)
+    return x.sum(axis, keepdims) / (math.prod(x.shape[i] for i in axes_of(x, axis)) - ddof)
 
 
 def index_part(part: Any, x: Tensor) -> Any:

@@ -59,16 +59,19 @@ def read_table(path: str, columns: str, note: Note) -> list[Pair]:
     """Two columns of a tab-separated file, given by number or by their names in a header."""
     rows = [[clean(cell) for cell in row] for row in split_cells(path, note)]
     rows = [row for row in rows if any(row)]
-    wanted = [clean(name) for name in columns.split(",")]
+    wanted = [clean(name).casefold() for name in columns.split(",")]
     if len(wanted) != 2 or "0" in wanted:
         raise InputError(f"columns must be two numbers from 1, or two names, not {columns!r}")
     if all(name.isdecimal() for name in wanted):
         a, b = (int(name) - 1 for name in wanted)
     else:
-        header = next((i for i, row in enumerate(rows) if set(wanted) <= set(row)), None)
-        if header is None:
-            raise InputError(f"{path} has no header row with the columns {columns!r}")
-        a, b = (rows[header].index(name) for name in wanted)
+        folded = ([cell.casefold() for cell in row] for row in rows)
+        header, names = next(
+            ((i, r) for i, r in enumerate(folded) if set(wanted) <= set(r)), (0, [])
+        )
+        if not names:
+            raise InputError(f"{path} has no header row with {columns!r}, separated by tabs")
+        a, b = (names.index(name) for name in wanted)
         rows = rows[header + 1 :]
 
     if rows and all(len(row) <= max(a, b) for row in rows):

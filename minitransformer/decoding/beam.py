@@ -43,7 +43,7 @@ def beam_search(
 
         # A candidate among the best `beam` that ends is frozen, and takes no slot.
         at_limit = length == limits[live]
-        ends = (tokens == END) | at_limit[:, None]
+        ends: np.ndarray = (tokens == END) | at_limit[:, None]
         for i, j in np.argwhere(ends[:, :beam] & np.isfinite(totals[:, :beam])).tolist():
             output = [*prefixes[i, origins[i, j], 1:].tolist(), int(tokens[i, j])]
             done = finished[live[i]]

@@ -24,7 +24,7 @@ class Layer(Module):
         nhead: int,
         dim_feedforward: int = 2048,
         dropout: float = 0.1,
-        activation: str = "relu",
+        activation: Any = "relu",
         layer_norm_eps: float = 1e-5,
         batch_first: bool = True,
         norm_first: bool = False,
@@ -32,12 +32,15 @@ class Layer(Module):
         attention_dropout: float | None = None,
         activation_dropout: float | None = None,
     ) -> None:
+        activation = getattr(activation, "__name__", activation)  # F.relu serves for "relu"
         checks.expect(
             activation in ACTIVATIONS,
             f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}",
         )
-        self.activation, self.norm_first, self.dropout = activation, norm_first, dropout
-        self.activation_dropout = dropout if activation_dropout is None else activation_dropout
+        self.activation, self.norm_first = activation, norm_first
+        self.dropout = checks.rate("dropout", dropout)
+        p = dropout if activation_dropout is None else activation_dropout
+        self.activation_dropout = checks.rate("activation_dropout", p)
         p = dropout if attention_dropout is None else attention_dropout
 
         self.self_attn = MultiheadAttention(d_model, nhead, p, batch_first=batch_first)

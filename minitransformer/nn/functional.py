@@ -69,11 +69,11 @@ def dropout(x: Any, p: float, training: bool = True) -> Tensor:
     """While training, zero each element with probability p, and scale up the rest."""
     (x,) = checks.floats("dropout", x)
     options = dropping(p, training)
-    return apply(rules.dropout, x, **options) if options["p"] else x
+    return apply(rules.dropout, x, **options) if options["rate"] else x
 
 
 def add_dropout(x: Tensor, y: Tensor, p: float, training: bool = True) -> Tensor:
-    return apply(rules.add_dropout, x, y, **dropping(p, training))
+    return apply(rules.add_dropout, *checks.floats("residual", x, y), **dropping(p, training))
 
 
 def activation(x: Any, kind: str, p: float = 0.0, training: bool = True) -> Tensor:
@@ -140,6 +140,6 @@ def smoothed(
 
 
 def dropping(p: float, training: bool = True) -> dict[str, Any]:
-    """The options of a rule with dropout: its rate, and a fresh key for its mask."""
+    """The options of a rule with dropout: its rate, and a fresh seed for its mask."""
     p = checks.rate("the dropout rate", p) * training
-    return {"p": p, "key": streams.new_key(p)}
+    return {"rate": p, "seed": streams.new_seed(p)}

@@ -100,7 +100,8 @@ class Module:
         if missing := [name for name, x in own.items() if x not in loaded]:
             raise InputError(f"the state dict lacks keys: {', '.join(missing)}")
         for parameter, array in loaded.items():
-            parameter.data[...] = backend.beside(parameter, array.astype(parameter.dtype))
+            # A new array: an older graph that is not refused still has the values it saw.
+            parameter.data = backend.beside(parameter, array.astype(parameter.dtype, order="C"))
             parameter.mark_written()
 
 

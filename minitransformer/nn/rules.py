@@ -14,7 +14,7 @@ import numpy as np
 from .. import streams
 from ..autograd import rules
 from ..autograd.rules import Result
-from ..backend import Array, beside, device_of, namespace, scatter_add
+from ..backend import Array, device_of, scatter_add
 from ..kernels import replaceable
 from ..masks import Mask
 from ..smoothing import SmoothedTarget
@@ -83,18 +83,18 @@ def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
 
 
 @replaceable
-def dropout(x: Array, *, p: float, key: int) -> Result:
-    """y = x·keep / (1 − p). The gradient passes through the same mask."""
-    if p == 0:
+def dropout(x: Array, *, rate: float, seed: int) -> Result:
+    """y = x·keep / (1 − rate). The gradient passes through the same mask."""
+    if rate == 0:
         return x, lambda grad: (grad,)
-    keep, scale = streams.keep_mask(key, p, x.shape, device_of(x)), streams.keep_scale(p)
+    keep, scale = streams.keep_mask(seed, rate, x.shape, device_of(x)), streams.keep_scale(rate)
     return x * keep * scale, lambda grad: (grad * keep * scale,)
 
 
 @replaceable
-def add_dropout(x: Array, y: Array, *, p: float, key: int) -> Result:
+def add_dropout(x: Array, y: Array, *, rate: float, seed: int) -> Result:
     """The residual connection, x + dropout(y). The gradient reaches x untouched."""
-    dropped, pullback = dropout(y, p=p, key=key)
+    dropped, pullback = dropout(y, rate=rate, seed=seed)
     return x + dropped, lambda grad: (grad, *pullback(grad))
 
 
@@ -114,10 +114,10 @@ ACTIVATIONS = {"relu": rules.relu, "gelu_tanh": gelu_tanh}
 
 
 @replaceable
-def activation(x: Array, *, kind: str, p: float, key: int) -> Result:
+def activation(x: Array, *, kind: str, rate: float, seed: int) -> Result:
     """dropout(f(x)). Pullbacks compose in the opposite order: that is the chain rule."""
     active, pull_active = ACTIVATIONS[kind](x)
-    y, pull_dropout = dropout(active, p=p, key=key)
+    y, pull_dropout = dropout(active, rate=rate, seed=seed)
     return y, lambda grad: pull_active(*pull_dropout(grad))
 
 
@@ -132,7 +132,7 @@ def attention_weights(q: Array, k: Array, mask: Mask) -> Array:
 
 
 @replaceable
-def attention(q: Array, k: Array, v: Array, *, mask: Mask, p: float, key: int) -> Result:
+def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: int) -> Result:
     """O = P·V, where P = softmax(S) and S = Q·Kᵀ/√d_k + mask.
 
     Backward is the matmul rule, the softmax rule, and the matmul rule again:
@@ -140,7 +140,7 @@ def attention(q: Array, k: Array, v: Array, *, mask: Mask, p: float, key: int) -
     A hidden key has P = 0, so it gets no gradient, and the mask is not needed again.
     """
     weights = attention_weights(q, k, mask)
-    dropped, pull_dropout = dropout(weights, p=p, key=key)
+    dropped, pull_dropout = dropout(weights, rate=rate, seed=seed)
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         dv = dropped.swapaxes(-1, -2) @ grad
@@ -154,12 +154,12 @@ def attention(q: Array, k: Array, v: Array, *, mask: Mask, p: float, key: int) -
 
 def split_heads(x: Array, heads: int) -> Array:
     """(batch, length, heads·d_k) to (batch, heads, length, d_k)."""
-    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
 def merge_heads(x: Array) -> Array:
     """(batch, heads, length, d_k) to (batch, length, heads·d_k)."""
-    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
+    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], x.shape[1] * x.shape[3])
 
 
 def unpack(packed: tuple[Array, ...], heads: int) -> list[Array]:
@@ -169,12 +169,12 @@ def unpack(packed: tuple[Array, ...], heads: int) -> list[Array]:
 
 
 @replaceable
-def multi_head_attention(*packed: Array, heads: int, mask: Mask, p: float, key: int) -> Result:
+def multi_head_attention(*packed: Array, heads: int, mask: Mask, rate: float, seed: int) -> Result:
     """Attention in each head. `packed` is (QKV,), or (Q, KV), or (Q, K, V).
 
     Heads only rearrange elements, so the pullback rearranges the gradients the other way.
     """
-    out, pull_attention = attention(*unpack(packed, heads), mask=mask, p=p, key=key)
+    out, pull_attention = attention(*unpack(packed, heads), mask=mask, rate=rate, seed=seed)
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         dq, dk, dv = (merge_heads(d) for d in pull_attention(split_heads(grad, heads)))
@@ -188,25 +188,17 @@ def multi_head_attention(*packed: Array, heads: int, mask: Mask, p: float, key: 
 def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
     """KL(t ‖ p) = Σ t·log t − Σ t·log p, averaged over the tokens that are not padding.
 
-    t takes only two values besides 0, so both sums have closed forms. Since Σ t = 1, the
-    log-softmax rule collapses to dlogits = p − t.
+    The first sum is a constant, minus t's entropy. Since Σ t = 1, the log-softmax rule
+    collapses to dlogits = p − t.
     """
-    xp = namespace(device_of(logits))
-    ids, share = beside(logits, target.ids), beside(logits, target.shares(logits.dtype))
-    columns = xp.arange(logits.shape[-1])
-    wrong = (columns != target.pad_id).astype(logits.dtype) * target.wrong  # (vocabulary,)
-
     log_p, _ = log_softmax(logits, axis=-1)  # (tokens, vocabulary)
-    cross = (target.right - target.wrong) * log_p[xp.arange(len(ids)), ids]
-    if target.wrong:
-        cross = cross + log_p @ wrong
+    losses = target.without_padding(-target.entropy - target.dot(log_p))  # (tokens,)
 
     def pullback(grad: Array) -> tuple[Array]:
-        p = np.exp(log_p)
-        p_minus_t = np.where(columns == ids[:, None], p - target.right, p - wrong)
-        return (p_minus_t * (grad * share[:, None]),)
+        p_minus_t = target.subtracted_from(np.exp(log_p))
+        return (target.without_padding(p_minus_t) * (grad / target.tokens),)
 
-    return ((-target.entropy - cross) * share).sum(), pullback
+    return losses.sum() / target.tokens, pullback
 
 
 @replaceable

@@ -76,6 +76,10 @@ def run_steps(keeping: Keeper, team: Team, signals: list[int]) -> None:
     batches = batches_from(keeping.data.train, settings, *divmod(progress.step, per_epoch))
     stalled = validation.out_of_patience(progress.history, settings.patience)
     leads, result = team.rank == 0, None
+    if leads and last == settings.cooldown_end and last < (settings.steps or last + 1):
+        keeping.note(f"the run ends at step {last}, where the cooldown brings the rate to zero")
+    if leads and progress.step >= last:
+        keeping.note(f"nothing to train: the run is already at step {progress.step}")
     # `disable=None` hides the bar when standard error is not a terminal.
     with tqdm(
         total=last, initial=progress.step, disable=None if leads else True, bar_format=BAR

@@ -56,5 +56,13 @@ def test_edge_cases():
     x, ops = leaf([1.0, 2.0]), iter([np.sin, np.cos])
     assert mt.checkpoint(lambda x: x, x) is x
     assert mt.grad(lambda x: mt.checkpoint(np.square, x))(3.0) == 6
-    with pytest.raises(RuntimeError, match="other ops the second time"):
+    with pytest.raises(RuntimeError, match="something else the second time"):
         mt.checkpoint(lambda x: next(ops)(x), x).sum().backward()
+
+
+def test_a_function_that_changed_since_the_forward_pass_is_refused():
+    scale = [2.0]
+    y = mt.checkpoint(lambda x: x * scale[0], leaf(1.0))
+    scale[0] = 3.0
+    with pytest.raises(RuntimeError, match="something else"):
+        y.backward()

@@ -279,3 +279,40 @@ def test_a_bad_pullback_is_named(pullback, message):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         mistake(leaf(np.ones((2, 3))))
+
+
+def test_loading_over_a_frozen_weight_leaves_an_older_graph_right():
+    layer, x = nn.Linear(2, 1, bias=False), leaf([1.0, 1.0], dtype=np.float32)
+    layer.weight.requires_grad = False
+    y, before = layer(x), layer.state_dict()["weight"]
+    layer.load_state_dict({"weight": np.full((1, 2), 7)})
+    y.backward()
+    assert_close(x.grad, before[0], 0)
+
+
+def test_changing_a_condition_after_the_forward_pass_changes_nothing():
+    x, condition = leaf([1.0]), np.array([True])
+    y = mt.where(condition, x, 0)
+    condition[0] = False
+    y.backward()
+    assert x.grad == 1
+
+
+def test_a_float16_mean_does_not_overflow():
+    mean = mt.tensor(np.full(70_000, 100, np.float16)).mean()
+    assert (mean.item(), mean.dtype) == (100, np.float16)
+
+
+def test_a_tensor_serves_as_a_number_and_as_a_keyword():
+    x, zero, one = leaf([5.0, 6.0]), mt.tensor(0), mt.tensor(1)
+    assert x[[one, zero]].numpy().tolist() == [6, 5] and x[zero:one].shape == (1,)
+    assert (int(x[1]), f"{x[0]:.2f}") == (6, "5.00")
+
+    @mt.op
+    def scale(x, *, by):
+        return x * by, lambda grad: (grad * by,)
+
+    scale(x, by=mt.tensor(2.0)).sum().backward()
+    assert x.grad.tolist() == [2, 2]
+    with pytest.raises(TypeError, match="keyword gets no gradient"):
+        scale(x, by=x)

@@ -79,7 +79,7 @@ def test_tatoeba_quotes_are_text_and_extra_columns_are_ignored(file):
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 def test_a_spreadsheet_export_with_a_title_and_a_header(tmp_path, quoting):
     with open(tmp_path / "sheet.tsv", "w", encoding="utf-8-sig", newline="") as sheet:
-        rows = [["My list"], ["en", "de"], [EN[0], "Zwei\nMänner"], ["", ""], [EN[1], DE[1]]]
+        rows = [["My list"], ["EN", "De"], [EN[0], "Zwei\nMänner"], ["", ""], [EN[1], DE[1]]]
         csv.writer(sheet, "excel-tab", quoting=quoting).writerows(rows)
     assert text.read_table(sheet.name, "de,en", print) == list(zip(DE, EN, strict=True))
 

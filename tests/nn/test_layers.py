@@ -211,3 +211,21 @@ def test_a_bad_state_dict_loads_nothing(state, message):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(mt.InputError, match=message):
         mistake()
+
+
+def test_padding_counts_for_nothing_even_when_it_is_not_finite(device):
+    results = []
+    for hidden, padded in ((-np.inf, np.nan), (-1e4, 0.0)):
+        logits = leaf([[hidden, 1, 2, 3], [padded] * 4], device)
+        with np.errstate(invalid="ignore"):
+            loss = F.label_smoothed_kl(logits, [2, 0])
+            loss.backward()
+        results.append((loss, logits.grad))
+    for a, b in zip(*results, strict=True):
+        assert_close(a, b, 1e-12)
+
+
+def test_a_layer_takes_a_list_an_empty_batch_and_a_function_as_its_activation():
+    layer = nn.TransformerEncoderLayer(8, 2, 4, activation=F.relu, norm_first=True)
+    assert layer(X.tolist()).dtype == np.float32
+    assert layer(X[:0]).shape == (0, 3, 8)

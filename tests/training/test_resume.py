@@ -143,6 +143,13 @@ def test_damage_is_named_and_nothing_is_touched(started, capsys, damage, message
     assert contents(started) == before
 
 
+def test_resuming_a_finished_run_says_so_and_keeps_its_model(started, capsys):
+    before = outcome(started / "run")
+    assert run(*train_args(started, steps=2), "--resume") == 0
+    assert "already at step 4" in capsys.readouterr().err
+    assert outcome(started / "run") == before
+
+
 def test_other_refusals_touch_nothing(started, capsys):
     before, args = contents(started), train_args(started)
     assert "already holds a run" in refusal(capsys, *args)

@@ -22,12 +22,12 @@ BLOCK = 128  # queries in a block
 
 
 def attention(
-    q: np.ndarray, k: np.ndarray, v: np.ndarray, *, mask: Mask, p: float, key: int
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, *, mask: Mask, rate: float, seed: int
 ) -> Any:
     if not supported(q, k, v):
         return NotImplemented
     out = np.empty((*q.shape[:-1], v.shape[-1]), q.dtype)
-    pull_into = attend(q, k, v, out, mask, p, key)
+    pull_into = attend(q, k, v, out, mask, rate, seed)
 
     def pullback(grad: np.ndarray) -> tuple[np.ndarray, ...]:
         grads = tuple(np.empty(x.shape, x.dtype) for x in (q, k, v))
@@ -37,7 +37,9 @@ def attention(
     return out, pullback
 
 
-def multi_head_attention(*packed: np.ndarray, heads: int, mask: Mask, p: float, key: int) -> Any:
+def multi_head_attention(
+    *packed: np.ndarray, heads: int, mask: Mask, rate: float, seed: int
+) -> Any:
     if not supported(*packed):
         return NotImplemented
     d_k = sum(x.shape[-1] for x in packed) // (3 * heads)
@@ -49,7 +51,7 @@ def multi_head_attention(*packed: np.ndarray, heads: int, mask: Mask, p: float, 
 
     out = np.empty((*packed[0].shape[:2], heads * d_k), packed[0].dtype)
     q, k, v = views(*packed)
-    pull_into = attend(q, k, v, views(out)[0], mask, p, key)
+    pull_into = attend(q, k, v, views(out)[0], mask, rate, seed)
 
     def pullback(grad: np.ndarray) -> tuple[np.ndarray, ...]:
         grads = tuple(np.empty(x.shape, x.dtype) for x in packed)
@@ -60,7 +62,7 @@ def multi_head_attention(*packed: np.ndarray, heads: int, mask: Mask, p: float, 
 
 
 def attend(
-    q: np.ndarray, k: np.ndarray, v: np.ndarray, out: np.ndarray, mask: Mask, p: float, key: int
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, out: np.ndarray, mask: Mask, rate: float, seed: int
 ) -> Callable[..., None]:
     """Fill `out`, and return a function that fills dq, dk and dv from its gradient."""
     *batch, queries, d_k = q.shape
@@ -84,14 +86,14 @@ def attend(
         flat -= np.maximum(flat.max(axis=0), np.finfo(q.dtype).min)
         np.exp(flat, out=flat)
         flat *= 1 / np.maximum(column_sums(flat), 0.5)
-        if not p:
+        if not rate:
             return weights, None
         numbers = np.arange(math.prod(batch) * queries, dtype=np.uint64).reshape(*batch, queries)
-        keep = streams.keep_block(key, p, numbers[..., rows], columns, keys, "cpu")
+        keep = streams.keep_block(seed, rate, numbers[..., rows], columns, keys, "cpu")
         return weights, np.ascontiguousarray(keep.transpose(keys_first))
 
     def drop(x: np.ndarray, keep: np.ndarray | None) -> np.ndarray:
-        return x if keep is None else x * keep * streams.keep_scale(p)
+        return x if keep is None else x * keep * streams.keep_scale(rate)
 
     blocks = blocks_of(queries, keys, mask)
     kept = weigh(*blocks[0]) if len(blocks) == 1 else None

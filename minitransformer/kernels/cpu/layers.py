@@ -70,34 +70,34 @@ def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: floa
     return y.reshape(shape), pullback
 
 
-def masked(x: np.ndarray, keep: np.ndarray, p: float) -> np.ndarray:
+def masked(x: np.ndarray, keep: np.ndarray, rate: float) -> np.ndarray:
     y = keep.astype(x.dtype)
     y *= x
-    if p:
-        y *= streams.keep_scale(p)
+    if rate:
+        y *= streams.keep_scale(rate)
     return y
 
 
-def dropout(x: np.ndarray, *, p: float, key: int) -> Any:
-    if not supported(x) or not p:
+def dropout(x: np.ndarray, *, rate: float, seed: int) -> Any:
+    if not supported(x) or not rate:
         return NotImplemented
-    keep = streams.keep_mask(key, p, x.shape, "cpu")
-    return masked(x, keep, p), lambda grad: (masked(grad, keep, p),)
+    keep = streams.keep_mask(seed, rate, x.shape, "cpu")
+    return masked(x, keep, rate), lambda grad: (masked(grad, keep, rate),)
 
 
-def add_dropout(x: np.ndarray, y: np.ndarray, *, p: float, key: int) -> Any:
-    if not supported(x, y) or not p or x.shape != y.shape:
+def add_dropout(x: np.ndarray, y: np.ndarray, *, rate: float, seed: int) -> Any:
+    if not supported(x, y) or not rate or x.shape != y.shape:
         return NotImplemented
-    out, pullback = dropout(y, p=p, key=key)
+    out, pullback = dropout(y, rate=rate, seed=seed)
     out += x
     return out, lambda grad: (grad, *pullback(grad))
 
 
-def activation(x: np.ndarray, *, kind: str, p: float, key: int) -> Any:
+def activation(x: np.ndarray, *, kind: str, rate: float, seed: int) -> Any:
     if not supported(x) or kind != "relu":
         return NotImplemented
     y = np.maximum(x, np.zeros(x.shape[-1], x.dtype))  # against a scalar, NumPy skips SIMD
-    if p:
-        y = masked(y, streams.keep_mask(key, p, x.shape, "cpu"), p)
+    if rate:
+        y = masked(y, streams.keep_mask(seed, rate, x.shape, "cpu"), rate)
     # The output is its own mask: it is positive only where ReLU and dropout both passed.
-    return y, lambda grad: (masked(grad, y > 0, p),)
+    return y, lambda grad: (masked(grad, y > 0, rate),)

@@ -11,11 +11,11 @@
     const real* q, const real* k, const real* v, int q_stride, int k_stride, int v_stride, \
     int batch, int heads, int queries, int keys, int d_k, int d_v, int before, int after, \
     const bool* allowed, const acc* added, i64 by_batch, i64 by_head, i64 by_query, i64 by_key, \
-    u64 key, int threshold, acc keep_scale
+    u64 seed, int threshold, acc keep_scale
 
 #define PROBLEM_VALUES \
     q, k, v, q_stride, k_stride, v_stride, batch, heads, queries, keys, d_k, d_v, before, after, \
-    allowed, added, by_batch, by_head, by_query, by_key, {key, threshold, keep_scale}
+    allowed, added, by_batch, by_head, by_query, by_key, {seed, threshold, keep_scale}
 
 constexpr int SLOTS = 4;  // features that each lane holds, so a head has at most 128
 

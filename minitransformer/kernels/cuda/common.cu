@@ -70,17 +70,17 @@ __device__ inline acc column_total(acc part) {
   return total;
 }
 
-// Dropout keeps no state and no mask: backward hashes the same key and place again.
+// Dropout keeps no state and no mask: backward hashes the same seed and place again.
 // These are the bits that streams.keep_block draws.
 struct Dropout {
-  u64 key;
+  u64 seed;
   int threshold;
   acc keep_scale;
 
-  // 0 for a dropped element, and 1 / (1 - p) for a kept one.
+  // 0 for a dropped element, and 1 / (1 - rate) for a kept one.
   __device__ acc factor(i64 row, int column, int width) const {
     if (threshold == 0) return keep_scale;
-    u64 z = u64(row * ((width + 3) / 4) + column / 4) * 0x9E3779B97F4A7C15ull + key;
+    u64 z = u64(row * ((width + 3) / 4) + column / 4) * 0x9E3779B97F4A7C15ull + seed;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ull;
     z = (z ^ (z >> 27)) * 0x94D049BB133111EBull;
     z ^= z >> 31;

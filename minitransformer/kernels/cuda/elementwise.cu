@@ -21,23 +21,23 @@ __device__ inline acc slope(acc x, int activation) {
 // y may be x itself.
 extern "C" __global__ void elementwise_forward(
     const real* x, const real* bias, const real* residual, real* y, i64 size, int width,
-    int activation, u64 key, int threshold, acc keep_scale) {
+    int activation, u64 seed, int threshold, acc keep_scale) {
   i64 i = thread_number();
   if (i >= size) return;
   int column = i % width;
   acc value = acc(x[i]) + (bias ? acc(bias[column]) : acc(0));
   value = activate(value, activation);
-  value *= Dropout{key, threshold, keep_scale}.factor(i / width, column, width);
+  value *= Dropout{seed, threshold, keep_scale}.factor(i / width, column, width);
   y[i] = real(residual ? acc(residual[i]) + value : value);
 }
 
 // x is the activation's input, and is read only if there is an activation.
 extern "C" __global__ void elementwise_backward(
     const real* dy, const real* x, real* dx, i64 size, int width,
-    int activation, u64 key, int threshold, acc keep_scale) {
+    int activation, u64 seed, int threshold, acc keep_scale) {
   i64 i = thread_number();
   if (i >= size) return;
-  acc grad = acc(dy[i]) * Dropout{key, threshold, keep_scale}.factor(i / width, i % width, width);
+  acc grad = acc(dy[i]) * Dropout{seed, threshold, keep_scale}.factor(i / width, i % width, width);
   dx[i] = real(activation == NONE ? grad : grad * slope(acc(x[i]), activation));
 }
 

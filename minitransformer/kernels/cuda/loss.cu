@@ -37,9 +37,10 @@ extern "C" __global__ void kl_backward(
     const acc* upstream, const real* logits, const i64* ids, const acc* tops, const acc* sums,
     real* dlogits, int size, i64 pad_id, acc right, acc wrong, acc share) {
   i64 row = blockIdx.x, id = ids[row];
-  acc scale = id == pad_id ? acc(0) : *upstream * share;
+  acc scale = *upstream * share;
   for (int i = threadIdx.x; i < size; i += blockDim.x) {
     acc p = exp(acc(logits[row * size + i]) - tops[row]) / sums[row];
-    dlogits[row * size + i] = real((p - target(i, id, pad_id, right, wrong)) * scale);
+    acc t = target(i, id, pad_id, right, wrong);
+    dlogits[row * size + i] = real(id == pad_id ? acc(0) : (p - t) * scale);
   }
 }
