@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import backend, workers
-from .data.batches import Sentences, fill
+from .data.batches import Sentences, fill_evenly
 from .data.text import clean
 from .data.tokenizers import LONGEST_PIECE, Tokenizer
+from .decoding import cache
 from .decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
-from .decoding.cache import CachedDecoder
 from .decoding.greedy import greedy
 from .errors import InputError
 from .fields import check_known, field, validate
@@ -28,7 +28,7 @@ class Search:
         OFFSET, "the penalty is ((this + length) / (this + 1))^alpha", least=0
     )
     max_tokens: int = field(1024, "refuse a line with more tokens than this", least=1)
-    batch_tokens: int = field(4096, "source tokens times the beam, in one batch", least=1)
+    batch_tokens: int = field(6144, "source tokens times the beam, in one batch", least=1)
     workers: int | None = field(None, "threads; by default one a core, up to 8", least=1)
 
     def __post_init__(self) -> None:
@@ -81,15 +81,15 @@ def search_tokens(
         limits = 2 * sentences.lengths[rows] + 10
         if model.positions:
             limits = np.minimum(limits, model.config.max_positions)
-        decoder = CachedDecoder(model, sentences.padded(rows))
+        decoder = cache.start(model, sentences.padded(rows))
         if n is None and search.beam == 1:
             return [[Hypothesis(tokens, np.nan)] for tokens in greedy(decoder, limits)]
         return beam_search(decoder, limits, search.beam, search.alpha, search.length_offset, n or 1)
 
     order = np.argsort(sentences.lengths, kind="stable")
     order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
-    batches = fill(order, sentences.lengths, search.batch_tokens // search.beam)[::-1]
     count = (search.workers or workers.default_count(device)) if device == "cpu" else 1
+    batches = fill_evenly(order, sentences.lengths, search.batch_tokens // search.beam, count)[::-1]
     with workers.threads(max(1, min(count, len(batches)))) as map_in_threads:
         decoded = map_in_threads(decode, batches)
 

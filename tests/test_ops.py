@@ -179,7 +179,13 @@ def test_every_rule_is_in_the_check_command():
 
 
 def test_every_kernel_has_a_twin_in_the_table():
-    helpers = {"adam", "sum_of_squares", "accumulate", "best_tokens"}  # tested in kernels/
+    helpers = {
+        "adam",
+        "sum_of_squares",
+        "accumulate",
+        "best_tokens",
+        "decoder_for",
+    }  # tested in kernels/
     for table in kernels.KERNELS.values():
         assert set(table) - helpers <= set(FUSED)
         for name in set(table) - helpers:

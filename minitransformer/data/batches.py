@@ -1,6 +1,7 @@
 """Token ids kept in arrays, and the batches made from them."""
 
 import array
+import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..tokens import END, PAD, START
 
+SMALLEST_BATCH = 256  # tokens worth a thread of their own; with fewer, the time goes to Python
 TARGET_COST = 2  # the work on a target token, in source tokens: roughly, over the presets
 
 
@@ -97,3 +99,13 @@ def fill(order: np.ndarray, lengths: np.ndarray, tokens: int) -> list[np.ndarray
         batches.append(order[start : start + size])
         start += size
     return batches
+
+
+def fill_evenly(
+    order: np.ndarray, lengths: np.ndarray, tokens: int, workers: int
+) -> list[np.ndarray]:
+    """Like `fill`, but in batches of about one size, so that no worker is left to finish alone."""
+    wanted = -(-len(fill(order, lengths, tokens)) // workers) * workers
+    budgets = range(min(tokens, SMALLEST_BATCH), tokens)
+    i = bisect.bisect_left(budgets, True, key=lambda n: len(fill(order, lengths, n)) <= wanted)
+    return fill(order, lengths, budgets.start + i)

@@ -12,6 +12,7 @@ import numpy as np
 from ..autograd.functions import concatenate
 from ..autograd.tensor import Tensor, no_grad
 from ..backend import Array, beside
+from ..kernels import replaceable
 from ..nn import functional as F
 from ..transformer import Transformer
 
@@ -75,3 +76,13 @@ class CachedDecoder:
         if len(sentences) < len(self.source_mask):
             self.source = [kv[sentences] for kv in self.source]
             self.source_mask = self.source_mask[beside(self.source_mask, sentences)]
+
+
+def start(model: Transformer, src_ids: np.ndarray) -> Decoder:
+    """A CachedDecoder, or the device's faster twin of it."""
+    return decoder_for(model.not_padding(src_ids), model=model, src_ids=src_ids)
+
+
+@replaceable
+def decoder_for(source_mask: Array, *, model: Transformer, src_ids: np.ndarray) -> Decoder:
+    return CachedDecoder(model, src_ids)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .. import scores, workers
 from ..config import Config
 from ..data import dataset, text
+from ..data.batches import SMALLEST_BATCH
 from ..data.dataset import Dataset
 from ..data.text import Note, Pair
 from ..data.tokenizers import Digits
@@ -16,8 +17,6 @@ from . import precision
 from .folder import Folder, Run, Weights, sha256
 from .ranks import Team
 from .settings import MAY_CHANGE, Settings, flatten, merge, resolve
-
-SMALLEST_MICRO_BATCH = 256  # tokens; with fewer, a worker's time goes to Python
 
 
 class Start(NamedTuple):
@@ -72,7 +71,7 @@ def settle(
             )
     if device != "cpu" and (settings.workers or 1) > 1:
         raise InputError("workers are CPU threads; on a GPU, use --split or several ranks")
-    room = settings.split or settings.batch_tokens // SMALLEST_MICRO_BATCH
+    room = settings.split or settings.batch_tokens // SMALLEST_BATCH
     count = settings.workers or max(
         1, min(workers.default_count(device, team.cores), room // team.size)
     )

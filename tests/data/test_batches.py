@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minitransformer.data import copy_task
-from minitransformer.data.batches import Corpus, Sentences
+from minitransformer.data.batches import Corpus, Sentences, fill, fill_evenly
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=60)
 
@@ -40,6 +40,13 @@ def test_a_split_loses_nothing(lengths, count):
         whole, pieces = getattr(batch, side), [getattr(part, side) for part in parts]
         assert np.concatenate([x[x > 0] for x in pieces]).tolist() == whole[whole > 0].tolist()
         assert all(x[:, -1].any() for x in pieces)
+
+
+def test_even_batches_come_in_a_multiple_of_the_workers():
+    order, lengths = np.arange(900), np.full(900, 10)
+    assert [len(rows) for rows in fill(order, lengths, 4000)] == [400, 400, 100]
+    assert [len(rows) for rows in fill_evenly(order, lengths, 4000, 2)] == [225] * 4
+    assert [len(rows) for rows in fill_evenly(order[:20], lengths, 4000, 2)] == [20]
 
 
 def test_the_copy_task():

@@ -7,11 +7,12 @@ import pytest
 
 import minitransformer as mt
 from minitransformer import kernels, nn
+from minitransformer.decoding import cache
 from minitransformer.decoding.beam import best_tokens
 from minitransformer.kernels.cpu import attention
 from minitransformer.nn import functional as F
 
-from ..helpers import assert_close, leaf
+from ..helpers import assert_close, leaf, padded_ids, small_model
 from .twins import compare
 
 RNG = np.random.default_rng(0)
@@ -85,3 +86,26 @@ def test_a_failing_kernel_raises_and_the_switch_avoids_it(monkeypatch):
         F.linear([1.0], [[2.0]])
     with mt.use_kernels(False):
         assert F.linear([1.0], [[2.0]]).item() == 2
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"norm_first": False}, {"window": 2}, {"positions": "learned"}], ids=str
+)
+@pytest.mark.parametrize("widths", [[1], [3], [2, 4, 1]])
+def test_the_in_place_decoder_matches_the_readable_one(changes, widths):
+    """Through random reorderings, with sentences leaving, until the cache has had to grow."""
+    rng, model = np.random.default_rng(0), small_model(**changes).astype(np.float64).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.1 * rng.standard_normal(parameter.shape)
+    src = padded_ids([5, 2, 7, 3, 6, 1, 4, 4])
+    fast, readable = cache.start(model, src), cache.CachedDecoder(model, src)
+    assert type(fast) is not type(readable)
+    count, width = len(src), 1
+    for step in range(22):
+        tokens = rng.integers(1, 11, (count, width))
+        assert_close(fast.step(tokens), readable.step(tokens), 1e-11)
+        staying = np.sort(rng.permutation(count)[: count - 2 * (step % 6 == 3 and count > 2)])
+        origins = rng.integers(0, width, (len(staying), widths[step % len(widths)]))
+        count, width = origins.shape
+        fast.select(staying, origins)
+        readable.select(staying, origins)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, layers, loss, optim, search
+from . import attention, decoder, layers, loss, optim, search
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
@@ -17,5 +17,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "linear_kl": loss.linear_kl,
     "adam": optim.adam,
     "sum_of_squares": optim.sum_of_squares,
+    "decoder_for": decoder.decoder_for,
     "best_tokens": search.best_tokens,
 }
