@@ -10,6 +10,8 @@ import numpy as np
 from ... import streams
 from .common import column_sums, supported
 
+LARGE_WEIGHT = 1 << 18  # elements; below this, copying a row costs about what multiplying it does
+
 
 def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
     if not supported(x, weight, bias):
@@ -22,9 +24,22 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
 
     def pullback(grad: np.ndarray) -> tuple[Any, ...]:
         dy = grad.reshape(-1, len(weight))
-        return (dy @ weight).reshape(shape), dy.T @ x, None if bias is None else column_sums(dy)
+        rows = nonzero_rows(dy) if weight.size >= LARGE_WEIGHT else None
+        if rows is None:
+            dx, dweight = dy @ weight, dy.T @ x
+        else:
+            dy, dx = dy[rows], np.zeros_like(x)
+            dx[rows], dweight = dy @ weight, dy.T @ x[rows]
+        return dx.reshape(shape), dweight, None if bias is None else column_sums(dy)
 
     return y.reshape(*shape[:-1], len(weight)), pullback
+
+
+def nonzero_rows(dy: np.ndarray) -> np.ndarray | None:
+    """The rows to keep, if enough are all zeros to pay for the copying. Padding's rows are."""
+    keep = dy[:, :16].any(axis=1)
+    keep[~keep] = dy[~keep].any(axis=1)
+    return np.flatnonzero(keep) if keep.mean() < 0.95 else None
 
 
 def embedding(weight: np.ndarray, *, ids: np.ndarray, padding_idx: int | None) -> Any:
