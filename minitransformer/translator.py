@@ -81,7 +81,7 @@ def search_tokens(
         limits = 2 * sentences.lengths[rows] + 10
         if model.positions:
             limits = np.minimum(limits, model.config.max_positions)
-        decoder = cache.start(model, sentences.padded(rows))
+        decoder = cache.start(model, sentences.padded(rows), search.beam)
         if n is None and search.beam == 1:
             return [[Hypothesis(tokens, np.nan)] for tokens in greedy(decoder, limits)]
         return beam_search(decoder, limits, search.beam, search.alpha, search.length_offset, n or 1)

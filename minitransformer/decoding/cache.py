@@ -78,11 +78,13 @@ class CachedDecoder:
             self.source_mask = self.source_mask[beside(self.source_mask, sentences)]
 
 
-def start(model: Transformer, src_ids: np.ndarray) -> Decoder:
+def start(model: Transformer, src_ids: np.ndarray, beam: int) -> Decoder:
     """A CachedDecoder, or the device's faster twin of it."""
-    return decoder_for(model.not_padding(src_ids), model=model, src_ids=src_ids)
+    return decoder_for(model.not_padding(src_ids), model=model, src_ids=src_ids, beam=beam)
 
 
 @replaceable
-def decoder_for(source_mask: Array, *, model: Transformer, src_ids: np.ndarray) -> Decoder:
+def decoder_for(
+    source_mask: Array, *, model: Transformer, src_ids: np.ndarray, beam: int
+) -> Decoder:
     return CachedDecoder(model, src_ids)

@@ -64,22 +64,19 @@ def train(
                 f"{team.size} rank(s) of {settings.workers} worker(s), {settings.precision}"
                 + (f"; resuming after step {progress.step}" if progress.step else "")
             )
-        keeping = Keeper(folder, run, data, device, stepper, progress, note)
+        keeping = Keeper(
+            folder, run, data, device, stepper, progress, note if leads else lambda _: None
+        )
         run_steps(keeping, team, stack.enter_context(deferred_signals()))
 
 
 def run_steps(keeping: Keeper, team: Team, signals: list[int]) -> None:
     stepper, progress, settings = keeping.stepper, keeping.progress, keeping.run.training
     per_epoch = len(plan(keeping.data.train, settings, 0))
-    last = settings.steps or per_epoch * (settings.epochs or 0)
-    last = min(last, settings.cooldown_end or last)
+    last = last_step(settings, per_epoch, progress.step, keeping.note)
     batches = batches_from(keeping.data.train, settings, *divmod(progress.step, per_epoch))
     stalled = validation.out_of_patience(progress.history, settings.patience)
     leads, result = team.rank == 0, None
-    if leads and last == settings.cooldown_end and last < (settings.steps or last + 1):
-        keeping.note(f"the run ends at step {last}, where the cooldown brings the rate to zero")
-    if leads and progress.step >= last:
-        keeping.note(f"nothing to train: the run is already at step {progress.step}")
     # `disable=None` hides the bar when standard error is not a terminal.
     with tqdm(
         total=last, initial=progress.step, disable=None if leads else True, bar_format=BAR
@@ -118,6 +115,16 @@ def run_steps(keeping: Keeper, team: Team, signals: list[int]) -> None:
         if stalled:
             keeping.note(f"stopping early: no gain in the last {settings.patience} validations")
         keeping.finish(result)
+
+
+def last_step(settings: Settings, per_epoch: int, step: int, note: Note) -> int:
+    last = settings.steps or per_epoch * (settings.epochs or 0)
+    if settings.cooldown_end and settings.cooldown_end < last:
+        last = settings.cooldown_end
+        note(f"the run ends at step {last}, where the cooldown brings the rate to zero")
+    if step >= last:
+        note(f"nothing to train: the run is already at step {step}")
+    return last
 
 
 def report(

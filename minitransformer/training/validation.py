@@ -43,7 +43,11 @@ def validate(weights: Weights, step: int, run: Run, data: Dataset, device: str) 
             total = sum(map_in_threads(summed_loss, data.valid.epoch([0], size)))
         sources, references = map(list, zip(*data.valid_pairs, strict=True))
         outputs = Translator(model, data.tokenizer).translate(
-            sources, beam=1, max_tokens=settings.max_length, workers=settings.workers
+            sources,
+            beam=1,
+            batch_tokens=size,
+            max_tokens=settings.max_length,
+            workers=settings.workers,
         )
     if score_name(run) == "exact":
         score = 100 * scores.exact_matches(outputs, references) / len(outputs)

@@ -104,7 +104,7 @@ def test_the_in_place_decoder_matches_the_readable_one(changes, widths):
     for parameter in model.parameters():
         parameter.data += 0.1 * rng.standard_normal(parameter.shape)
     src = padded_ids([5, 2, 7, 3, 6, 1, 4, 4])
-    fast, readable = cache.start(model, src), cache.CachedDecoder(model, src)
+    fast, readable = cache.start(model, src, 4), cache.CachedDecoder(model, src)
     assert type(fast) is not type(readable)
     count, width = len(src), 1
     for step in range(22):

@@ -16,10 +16,12 @@ from ...autograd.tensor import no_grad
 from .common import supported
 from .folding import FoldedLayer, centred, normalise
 
+WIDEST_BEAM = 16  # not reordering makes attention's cost grow with the square of the beam
 
-def decoder_for(source_mask: np.ndarray, *, model: Any, src_ids: np.ndarray) -> Any:
+
+def decoder_for(source_mask: np.ndarray, *, model: Any, src_ids: np.ndarray, beam: int) -> Any:
     takes = model.config.activation == "relu" and source_mask.any(axis=-1).all()
-    if not takes or not supported(model.generator.weight.data):
+    if not takes or beam > WIDEST_BEAM or not supported(model.generator.weight.data):
         return NotImplemented
     return InPlaceDecoder(model, src_ids, source_mask)
 
