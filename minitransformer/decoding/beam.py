@@ -42,8 +42,8 @@ def beam_search(
         penalty = length_penalty(length, alpha, offset)
 
         # A candidate among the best `beam` that ends is frozen, and takes no slot.
-        at_limit = length == limits[live]
-        ends: np.ndarray = (tokens == END) | at_limit[:, None]
+        at_limit = limits[live] == length
+        ends = (tokens == END) | at_limit[:, None]
         for i, j in np.argwhere(ends[:, :beam] & np.isfinite(totals[:, :beam])).tolist():
             output = [*prefixes[i, origins[i, j], 1:].tolist(), int(tokens[i, j])]
             done = finished[live[i]]

@@ -37,7 +37,7 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
 
 def nonzero_rows(dy: np.ndarray) -> np.ndarray | None:
     """The rows to keep, if enough are all zeros to pay for the copying. Padding's rows are."""
-    keep = dy[:, :16].any(axis=1)
+    keep: Any = dy[:, :16].any(axis=1)
     keep[~keep] = dy[~keep].any(axis=1)
     return np.flatnonzero(keep) if keep.mean() < 0.95 else None
 
