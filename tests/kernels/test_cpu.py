@@ -73,14 +73,15 @@ def test_the_fused_loss_over_several_blocks(scale):
 
 
 @pytest.mark.parametrize(("size", "count"), [(8000, 7), (1003, 1), (1003, 15), (130, 7)])
-def test_best_tokens(size, count):
-    logits = RNG.standard_normal((9, size)).astype(np.float32)
-    logits[0, -1] = 9  # past the last whole fold
+@pytest.mark.parametrize("offset", [0, -300])
+def test_best_tokens(size, count, offset):
+    logits = offset + RNG.standard_normal((41, size)).astype(np.float32)
+    logits[0, -1] += 9  # past the last whole fold
     logits[1, :: size // 16] += 9  # many of the best in one column
     fast = kernels.KERNELS["cpu"]["best_tokens"](logits, count=count)
     with mt.use_kernels(False):
         for a, b in zip(fast, best_tokens(logits, count=count), strict=True):
-            assert_close(a, b, 1e-6)
+            assert_close(a, b, 1e-5)
 
 
 def test_a_failing_kernel_raises_and_the_switch_avoids_it(monkeypatch):

@@ -7,6 +7,8 @@ import numpy as np
 from .common import supported
 
 FOLDS = 16
+ROWS = 32
+SAFE_LOGIT = 50  # a row's maximum within this needs no shift to keep its exponentials in range
 
 
 def best_tokens(logits: np.ndarray, *, count: int) -> Any:
@@ -26,6 +28,16 @@ def best_tokens(logits: np.ndarray, *, count: int) -> Any:
         order = np.argsort(-np.take_along_axis(logits, ids, axis=1), axis=1, kind="stable")
         ids = np.take_along_axis(ids, order[:, :count], axis=1)
     best = np.take_along_axis(logits, ids, axis=1)
-    exps = logits - best[:, :1]
-    sums = np.exp(exps, out=exps) @ np.ones(size, logits.dtype)
-    return best - best[:, :1] - np.log(sums)[:, None], ids
+    return best - log_sum_exp(logits, best[:, :1]), ids
+
+
+def log_sum_exp(logits: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """A few rows at a time, so that the exponentials never leave the cache."""
+    shifts = np.abs(top).max() > SAFE_LOGIT
+    buffer, ones = np.empty_like(logits[:ROWS]), np.ones((logits.shape[1], 1), logits.dtype)
+    sums = np.empty_like(top)
+    for start in range(0, len(logits), ROWS):
+        rows = slice(start, start + ROWS)
+        block = logits[rows] - top[rows] if shifts else logits[rows]
+        sums[rows] = np.exp(block, out=buffer[: len(block)]) @ ones
+    return np.log(sums) + top * shifts
