@@ -1,5 +1,7 @@
 """What the CPU kernels share."""
 
+import functools
+
 import numpy as np
 
 BLAS_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
@@ -15,5 +17,17 @@ def supported(*arrays: np.ndarray | None) -> bool:
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:
-    """x.sum(axis=0) as a matrix product, which BLAS does several times faster."""
-    return np.ones(len(x), x.dtype) @ x
+    """x.sum(axis=0) as a matrix product, which BLAS does several times faster.
+
+    It is `np.dot` because `@` holds the GIL when its result has 500 elements or fewer.
+    """
+    return np.dot(ones(len(x), x.dtype), x)
+
+
+def row_sums(x: np.ndarray) -> np.ndarray:
+    return np.dot(x, ones(x.shape[1], x.dtype))
+
+
+@functools.lru_cache(maxsize=64)
+def ones(length: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones(length, dtype)

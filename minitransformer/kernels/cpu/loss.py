@@ -6,7 +6,7 @@ import numpy as np
 
 from ...autograd.tensor import paused
 from ...smoothing import SmoothedTarget
-from .common import column_sums, supported
+from .common import column_sums, row_sums, supported
 
 ROWS = 512  # tokens whose logits exist at one time
 SAFE_SUM = (1e-15, 1e15)  # sums of unshifted exponentials that are far from over- and underflow
@@ -67,11 +67,10 @@ def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np
 
     Subtracting the maximum costs two passes and is rarely needed, so try without it first.
     """
-    ones = np.ones(len(weight), x.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = np.exp(np.matmul(x, weight.T, out=out), out=out) @ ones
+        sums = row_sums(np.exp(np.matmul(x, weight.T, out=out), out=out))
     if SAFE_SUM[0] < sums.min() and sums.max() < SAFE_SUM[1]:
         return sums, 0
     shift = np.matmul(x, weight.T, out=out).max(axis=1)
     out -= shift[:, None]
-    return np.exp(out, out=out) @ ones, shift
+    return row_sums(np.exp(out, out=out)), shift

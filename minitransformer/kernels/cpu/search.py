@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .common import supported
+from .common import row_sums, supported
 
 FOLDS = 16
 ROWS = 32
@@ -34,10 +34,9 @@ def best_tokens(logits: np.ndarray, *, count: int) -> Any:
 def log_sum_exp(logits: np.ndarray, top: np.ndarray) -> np.ndarray:
     """A few rows at a time, so that the exponentials never leave the cache."""
     shifts = np.abs(top).max() > SAFE_LOGIT
-    buffer, ones = np.empty_like(logits[:ROWS]), np.ones((logits.shape[1], 1), logits.dtype)
-    sums = np.empty_like(top)
+    buffer, sums = np.empty_like(logits[:ROWS]), np.empty_like(top)
     for start in range(0, len(logits), ROWS):
         rows = slice(start, start + ROWS)
         block = logits[rows] - top[rows] if shifts else logits[rows]
-        sums[rows] = np.exp(block, out=buffer[: len(block)]) @ ones
+        sums[rows, 0] = row_sums(np.exp(block, out=buffer[: len(block)]))
     return np.log(sums) + top * shifts
