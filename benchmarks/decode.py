@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import minitransformer as mt
-from minitransformer import workers
 from minitransformer.cli import allocator
 from minitransformer.data import text
 from minitransformer.data.batches import Sentences, fill
-from minitransformer.scores import exact_matches
-from minitransformer.tokens import END, PAD, START, UNKNOWN
-from minitransformer.translator import Search, search_tokens
+from minitransformer.data.scores import exact_matches
+from minitransformer.runs.translator import Search, search_tokens
+from minitransformer.support import workers
+from minitransformer.support.tokens import END, PAD, START, UNKNOWN
 
 from . import race
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from minitransformer import workers
+from minitransformer.support import workers
 
 
 def serve(pipe: Connection, build: Callable[..., Any], args: tuple[Any, ...]) -> None:

@@ -7,11 +7,12 @@ from importlib.metadata import version
 
 import numpy as np
 
-from minitransformer import Config, backend, workers
+from minitransformer import Config
 from minitransformer.data import dataset, text
 from minitransformer.data.batches import Batch, Corpus, Sentences
+from minitransformer.runs.settings import Settings
+from minitransformer.support import backend, workers
 from minitransformer.training import precision
-from minitransformer.training.settings import Settings
 
 from . import race
 from .trainers import Job, Ours, Torch
@@ -30,7 +31,7 @@ TRICKS = {
     "kernels, without LayerNorm's": (Ours, True, ("layer_norm",)),
     "kernels, without linear's": (Ours, True, ("linear",)),
     "kernels, without ReLU's and dropout's": (Ours, True, ("activation", "dropout", "add_dropout")),
-    "kernels, without Adam's and the embedding's": (Ours, True, ("adam", "embedding")),
+    "kernels, without Adam's and the embedding's": (Ours, True, ("adam_for_each", "embedding")),
     "torch eager, keeping freed memory": (Torch, False, True),
 }
 STEPS = {"tiny": 6, "small": 3}  # in each turn on a CPU; larger models take one
@@ -65,10 +66,10 @@ def peak_flops(device: str, precision_name: str) -> float:
     dtype = np.float32 if device == "cpu" else precision.prepare(precision_name, device)
     a, best = backend.namespace(device).full((size, size), 0.01, np.float32).astype(dtype), math.inf
     b = a.copy()
-    with workers.threads(count) as map_in_threads:
+    with workers.threads(count) as pool:
         for _ in range(12):
             began = time.perf_counter()
-            map_in_threads(lambda _: backend.to_numpy((a @ b)[0, 0]), range(count))
+            pool.map(lambda _: backend.to_numpy((a @ b)[0, 0]), range(count))
             best = min(best, time.perf_counter() - began)
     return count * 2 * size**3 / best
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import minitransformer as mt
-from minitransformer import backend, kernels, workers
+from minitransformer import kernels
 from minitransformer.cli import allocator
 from minitransformer.data.batches import Batch
+from minitransformer.support import backend, workers
 from minitransformer.training import start
-from minitransformer.training.ranks import Team
+from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
+from minitransformer.training.tasks import Translation
 
 from .race import peak_megabytes
 
@@ -25,7 +27,7 @@ class Job:
 
     def build(self, **changes: Any) -> tuple[mt.Transformer, Any]:
         """The model, with the same weights every time, and the settings that `train` would use."""
-        config, settings = start.settle(self.given | changes, None, self.device, Team())
+        config, settings = start.final_settings(self.given | changes, None, self.device, Ranks())
         mt.manual_seed(0)
         return mt.Transformer(dataclasses.replace(config, vocab_size=self.vocab_size)), settings
 
@@ -41,17 +43,18 @@ class Ours:
         model, settings = job.build(**{"workers": 1} if "workers" in without else {})
         self.stack = contextlib.ExitStack()
         self.stack.enter_context(mt.use_kernels(fast))
-        threads = self.stack.enter_context(workers.threads(settings.workers))
-        self.job, self.stepper = job, Stepper(model, settings, job.device, threads, Team())
+        self.stack.enter_context(workers.threads(settings.workers))
+        task = Translation(None, settings)  # the job has the batches
+        self.job, self.stepper = job, Stepper(model, task, settings, job.device, Ranks())
 
     def loss_without_dropout(self) -> float:
         self.stepper.model.eval()
-        self.stepper.sum_gradients(self.job.batches[0], 0)
+        loss = self.stepper.summed_gradients(self.job.batches[0], 0)[-1]
         self.stepper.model.train()
-        return float(self.stepper.total[-1])
+        return float(loss)
 
     def train(self, numbers: list[int]) -> float:
-        losses = [self.stepper.step(self.job.batches[i], self.stepper.updates) for i in numbers]
+        losses = [self.stepper.step(self.job.batches[i], i) for i in numbers]
         return float(losses[-1])  # waits for the device
 
     def memory(self) -> float:

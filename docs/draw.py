@@ -8,7 +8,7 @@ import numpy as np
 import minitransformer as mt
 from minitransformer import cli, explain
 from minitransformer.explain import plots
-from minitransformer.training.folder import Folder
+from minitransformer.runs.folder import Folder
 
 PICTURES = Path(__file__).with_name("pictures")
 

@@ -23,8 +23,9 @@ from pathlib import Path
 from typing import Any
 
 import minitransformer as mt
-from minitransformer.training import settings
-from minitransformer.translator import Search
+from minitransformer.models.config import PRESETS
+from minitransformer.runs import settings
+from minitransformer.runs.translator import Search
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "minitransformer"
@@ -39,8 +40,8 @@ READING_PATH = {
     "Tensor, which joins the two": ENGINE[2:],
     "Each layer's rule, derived by hand": ["nn/rules.py"],
     "Layers": [f"nn/{x}.py" for x in ("functional", "module", "layers", "attention", "blocks")],
-    "The model": ["nn/positions.py", "transformer.py"],
-    "Adam and the Noam schedule": ["optim.py"],
+    "The model": ["nn/positions.py", "models/transformer.py"],
+    "Optimizers and schedules": [f"optim/{x}.py" for x in ("rules", "optimizers", "schedules")],
 }
 
 
@@ -102,7 +103,7 @@ def presets() -> list[list[str]]:
             "Warm-up",
         ]
     ]
-    for name in mt.config.PRESETS:
+    for name in PRESETS:
         c, s = settings.resolve({"preset": name})
         layers, norm = f"{c.encoder_layers}+{c.decoder_layers}", "pre" if c.norm_first else "post"
         values = layers, c.d_model, c.d_ff, c.heads, norm, c.dropout, c.tie, s.lr_factor, s.warmup

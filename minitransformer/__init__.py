@@ -8,12 +8,12 @@ from .autograd.functions import concatenate, maximum, stack, where
 from .autograd.gradcheck import GradcheckError, gradcheck
 from .autograd.nesting import grad
 from .autograd.tensor import Tensor, no_grad, op, tensor
-from .config import Config
-from .errors import InputError
 from .kernels import use_kernels
-from .streams import manual_seed
-from .transformer import Transformer
-from .translator import Translator
+from .models.config import Config
+from .models.transformer import Transformer
+from .runs.translator import Translator
+from .support.errors import InputError
+from .support.streams import manual_seed
 
 __version__ = "0.1.0"
 
@@ -44,6 +44,6 @@ __all__ = [
 
 def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator:
     """Open a run folder: `mt.load("runs/de-en").translate(["Ein Hund rennt."])`."""
-    from .training.folder import Folder  # here, so that importing the engine needs only NumPy
+    from .runs.folder import Folder  # here, so that importing the engine needs only NumPy
 
     return Folder(run_dir).load(device)

@@ -4,15 +4,20 @@ import os
 import sys
 
 import pytest
+import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 import minitransformer as mt
-from minitransformer import backend
+from minitransformer.support import backend
 
 from . import standin
 from .standin import emulator
 
 pytest.register_assert_rewrite("tests.helpers")
+
+# The tests run in several processes, whose BLAS threads would only spin against each other.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpoolctl.threadpool_limits(1)
 
 settings.register_profile(
     "seeded",

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import minitransformer as mt
-from minitransformer import backend, cli
+from minitransformer import cli
 from minitransformer.autograd.tensor import raw
+from minitransformer.support import backend
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 16, "d_ff": 24, "heads": 2}

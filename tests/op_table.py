@@ -11,8 +11,9 @@ from hypothesis.extra import numpy as hnp
 from torch.nn import functional as TF
 
 import minitransformer as mt
-from minitransformer import nn, streams
+from minitransformer import nn
 from minitransformer.nn import functional as F
+from minitransformer.support import streams
 
 SEED = 5  # of the random stream that each op runs under
 SIZES = st.integers(1, 4)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer import backend, nn
+from minitransformer import nn
+from minitransformer.support import backend
 
 from . import standin
 from .conftest import pretending

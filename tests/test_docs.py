@@ -10,7 +10,7 @@ import pytest
 import minitransformer as mt
 from docs import refresh
 from minitransformer import cli, explain
-from minitransformer.training import settings
+from minitransformer.runs import settings
 
 from .helpers import ROOT, run
 

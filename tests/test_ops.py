@@ -9,10 +9,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import minitransformer as mt
-from minitransformer import backend, kernels, selfcheck, streams
+from minitransformer import kernels
 from minitransformer.autograd import rules
-from minitransformer.autograd.tensor import observer, setting
+from minitransformer.autograd.tensor import observer
+from minitransformer.explain import gradient_checks
 from minitransformer.nn import rules as layer_rules
+from minitransformer.support import backend, streams
+from minitransformer.support.modes import temporarily
 
 from .helpers import assert_close, host
 from .op_table import OPS, SEED
@@ -127,7 +130,7 @@ def test_hand_derived_pullback_matches_the_engines(name, data):
 
         return recorded
 
-    with setting(observer, record):
+    with temporarily(observer, record):
         example.run(*example.ours)
     rule, arrays, options = calls[-1]
     assert rule.__name__ == name
@@ -138,7 +141,7 @@ def test_hand_derived_pullback_matches_the_engines(name, data):
     derived.backward(upstream)
     for x, by_hand in zip(tensors, pullback(upstream), strict=True):
         if x is not None:
-            assert_close(mt.autograd.graph.fit(by_hand, x.node, name), x.grad, 1e-10)
+            assert_close(mt.autograd.graph.unbroadcast(by_hand, x.node, name), x.grad, 1e-10)
 
 
 def all_rules():
@@ -152,7 +155,7 @@ def all_rules():
 
 def rules_used_by(action):
     used = set()
-    with setting(observer, lambda rule: used.add(rule.__name__) or rule):
+    with temporarily(observer, lambda rule: used.add(rule.__name__) or rule):
         action()
     return used
 
@@ -171,7 +174,7 @@ def test_every_rule_is_in_the_table():
 
 def test_every_rule_is_in_the_check_command():
     def use_every_op():
-        for check in selfcheck.checks("cpu"):
+        for check in gradient_checks.checks("cpu"):
             if check.nests:
                 mt.grad(lambda *inputs, f=check.f: f(*inputs).sin().sum())(*check.inputs)
 
@@ -179,13 +182,8 @@ def test_every_rule_is_in_the_check_command():
 
 
 def test_every_kernel_has_a_twin_in_the_table():
-    helpers = {
-        "adam",
-        "sum_of_squares",
-        "accumulate",
-        "best_tokens",
-        "decoder_for",
-    }  # tested in kernels/
+    helpers = {"adam_for_each", "squared_norm", "pack"}  # these are tested in kernels/
+    helpers |= {"best_tokens", "append", "take_rows", "decoder_layer"}
     for table in kernels.KERNELS.values():
         assert set(table) - helpers <= set(FUSED)
         for name in set(table) - helpers:

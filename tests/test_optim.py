@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from minitransformer import backend, optim
+from minitransformer import optim
+from minitransformer.support import backend
 
 from .helpers import assert_close, leaf
 

@@ -7,9 +7,8 @@ from .helpers import ROOT, spawn
 
 # Each entry imports only from those before it.
 LAYERS = [
-    *("errors", "fields", "tokens", "backend", "streams", "workers", "autograd", "masks"),
-    *("smoothing", "kernels", "nn", "config", "transformer", "optim", "selfcheck", "decoding"),
-    *("data", "scores", "translator", "training", "explain", "__init__", "cli", "__main__"),
+    *("support", "autograd", "nn", "models", "optim", "decoding", "kernels", "data", "runs"),
+    *("training", "explain", "course", "__init__", "cli", "__main__"),
 ]
 PACKAGE = ROOT / "minitransformer"
 
@@ -24,6 +23,30 @@ def test_imports_only_point_down():
                     assert LAYERS.index(top) < LAYERS.index(parts[0]), f"{path} imports {name}"
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 assert "torch" not in ast.unparse(node) and "pickle" not in ast.unparse(node)
+
+
+def test_the_reading_path_trains_and_decodes_with_the_rest_taken_away(tmp_path):
+    for name in LAYERS[: LAYERS.index("kernels")]:
+        shutil.copytree(PACKAGE / name, tmp_path / "alone" / name)
+    program = """
+import numpy as np
+from alone.decoding.cache import CachedDecoder
+from alone.decoding.greedy import greedy
+from alone.models.config import Config
+from alone.models.transformer import Transformer
+from alone.optim import Adam
+from alone.support.streams import manual_seed
+manual_seed(0)
+model = Transformer(Config.preset("toy", vocab_size=9))
+adam = Adam(model.parameters(), 0.01)
+for _ in range(30):
+    adam.zero_grad()
+    model.loss([[5, 6, 2]], [[1, 7, 8]], [[7, 8, 2]]).backward()
+    adam.step()
+print(greedy(CachedDecoder(model, [[5, 6, 2]]), np.array([9])))
+"""
+    done = spawn([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert done.stdout == "[[7, 8]]\n", done.stderr
 
 
 def test_importing_loads_only_numpy():

@@ -131,6 +131,13 @@ def test_each_dropout_acts_only_in_training(rate):
     assert np.array_equal(model.eval()(SRC, TGT).data, model(SRC, TGT).data)
 
 
+def test_a_source_or_target_padded_on_the_left_gives_the_same_logits(device):
+    for changes in ({}, {"positions": "learned", "max_positions": 3}):
+        model = small_model(**changes).to(device)
+        padded = model([[0, 0, 5, 6, 2]], [[0, 1, 7]])
+        assert_close(padded[:, 1:], model([[5, 6, 2]], [[1, 7]]))
+
+
 def test_a_window_is_the_sliding_window_mask():
     model = small_model(window=2)
     x = model.embed(SRC[:1], model.src_embedding)

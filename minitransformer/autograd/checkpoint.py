@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend, streams
-from ..backend import Array
+from ..support import backend, streams
+from ..support.backend import Array
 from . import graph
 from .tensor import Tensor, depth
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .. import backend
+from ..support import backend
 from . import rules
 from .tensor import NUMPY, Tensor, apply, operands, power, raw, tensor
 

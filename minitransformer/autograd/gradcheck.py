@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import backend, streams
+from ..support import backend, streams
+from ..support.modes import temporarily
 from . import graph
-from .tensor import Tensor, no_grad, paused, setting
+from .tensor import Tensor, no_grad, paused
 
 
 class GradcheckError(AssertionError):
@@ -47,13 +48,13 @@ def gradcheck(
         with streams.using(0):  # dropout must draw the same mask every time
             return f(*inputs)
 
-    with in_float64(floats, checked), setting(paused, -1):
+    with in_float64(floats, checked), temporarily(paused, -1):
         out = evaluate()
         if not isinstance(out, Tensor) or out.dtype != np.float64:
             raise TypeError("gradcheck needs f to return a Tensor, in float64 as its inputs are")
         # Not ones: a softmax sums to 1, so with ones even a pullback of zeros would pass.
         upstream = np.random.default_rng(2017).standard_normal(out.shape)
-        found = graph.backward(out.node, backend.beside(out, upstream)) if out.node else {}
+        found = graph.backward(out.node, backend.on_device_of(out, upstream)) if out.node else {}
         # A difference of large values carries more rounding.
         noise = atol + 1e-15 * float(np.linalg.norm(out.numpy() * upstream)) / eps
 

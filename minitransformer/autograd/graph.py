@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from ..backend import Array, is_float
+from ..support.backend import Array, is_float
 
 Pullback = Callable[[Array], Sequence[Array]]
 
@@ -79,10 +79,10 @@ def pull(node: Node, grad: Array) -> list[tuple[Node, Array]]:
             "gradient(s), one for each input"
         )
     pairs = zip(node.parents, shares, strict=True)
-    return [(parent, fit(share, parent, node.name)) for parent, share in pairs if parent]
+    return [(parent, unbroadcast(share, parent, node.name)) for parent, share in pairs if parent]
 
 
-def fit(grad: Array, parent: Node, name: str) -> Array:
+def unbroadcast(grad: Array, parent: Node, name: str) -> Array:
     """Give a gradient its parent's shape and dtype.
 
     Broadcasting copies a value, and the gradients of copies add. So sum over each axis

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend
+from ..support import backend
+from ..support.modes import temporarily
 from . import graph
-from .tensor import Tensor, depth, raw, setting
+from .tensor import Tensor, depth, raw
 
 
 def grad(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,7 +29,7 @@ def grad(f: Callable[..., Any]) -> Callable[..., Any]:
             leaf = Tensor(leaf.data.astype(np.float64), level=level)
         leaf.node = node = graph.Node("leaf", leaf)
 
-        with setting(depth, level):
+        with temporarily(depth, level):
             out = f(leaf, *args, **kwargs)
             out = out if isinstance(out, Tensor) else Tensor(out)
             if out.size != 1:

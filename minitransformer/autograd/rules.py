@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, device_of, scatter_add, to_device
+from ..support.backend import Array, device_of, scatter_add, to_device
 from .graph import Pullback
 
 Result = tuple[Array, Pullback]

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .. import backend
-from ..backend import Array
+from ..support import backend
+from ..support.backend import Array
+from ..support.modes import temporarily
 from . import graph, rules
 from .graph import Node
 from .rules import Rule
@@ -34,7 +35,10 @@ NUMPY: dict[Any, Callable[..., Any]] = {}  # what np.exp(tensor) calls; see func
 
 def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
     """Unwrap the inputs, run the rule, and wrap its value in a Tensor that remembers how."""
-    level = max((x.level for x in inputs if isinstance(x, Tensor)), default=0)
+    level = 0
+    for x in inputs:
+        if isinstance(x, Tensor) and x.level > level:
+            level = x.level
     arrays, parents = [], []
     for x in inputs:
         ours = isinstance(x, Tensor) and x.level == level
@@ -50,7 +54,7 @@ def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
         raise kind(f"{rule.__name__} of {shapes}: {error}") from error
 
     out = Tensor(value, level=level)
-    if any(parents) and level > paused.get() and backend.is_float(out.dtype):
+    if level > paused.get() and any(parents) and backend.is_float(out.dtype):
         out.node = Node(rule.__name__, out, parents, pullback)
     return out
 
@@ -70,18 +74,9 @@ def op(rule: Rule) -> Callable[..., Tensor]:
 
 
 @contextlib.contextmanager
-def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-@contextlib.contextmanager
 def no_grad() -> Iterator[None]:
     """Record no graph inside this block, or inside a function decorated with `@no_grad()`."""
-    with setting(paused, depth.get()):
+    with temporarily(paused, depth.get()):
         yield
 
 
@@ -99,10 +94,12 @@ class Tensor:
     """An array (`data`) and, if it needs a gradient, its place in the graph (`node`)."""
 
     def __init__(self, data: Any, requires_grad: bool = False, *, level: int = 0) -> None:
-        self.data = data if isinstance(data, Tensor) or backend.is_array(data) else np.asarray(data)
+        is_ready = isinstance(data, ARRAYS) or backend.on_gpu(data)
+        self.data: Array = data if is_ready else np.asarray(data)
         self.level = level
         self.node: Node | None = None
-        self.requires_grad = requires_grad
+        if requires_grad:
+            self.requires_grad = True
 
     def backward(self, grad: Any = None) -> None:
         """Add the gradient of this Tensor to the `.grad` of every leaf it came from."""
@@ -161,7 +158,7 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return self.data.ndim
 
     @property
     def size(self) -> int:
@@ -215,7 +212,7 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> Tensor:
         parts = index if isinstance(index, tuple) else (index,)
-        return apply(rules.getitem, self, index=tuple(index_part(part, self) for part in parts))
+        return apply(rules.getitem, self, index=tuple([index_part(part, self) for part in parts]))
 
     __add__, __radd__ = operators(rules.add)
     __sub__, __rsub__ = operators(rules.subtract)
@@ -318,6 +315,9 @@ class Tensor:
         return np.array(self.data, dtype, copy=copy)
 
 
+ARRAYS = (np.ndarray, Tensor)
+
+
 def tensor(
     data: Any, requires_grad: bool = False, dtype: Any = None, device: str = "cpu"
 ) -> Tensor:
@@ -381,6 +381,8 @@ def average(x: Tensor, axis: Axis, keepdims: bool, ddof: int = 0) -> Tensor:
 
 def index_part(part: Any, x: Tensor) -> Any:
     """One entry of an index. A list or an array becomes a private array on x's device."""
+    if isinstance(part, slice) or part is ...:
+        return part
     part = raw(part)
     if isinstance(part, list | tuple | range):
         part = np.array(part) if len(part) else np.zeros(0, int)

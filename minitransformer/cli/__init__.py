@@ -9,11 +9,11 @@ import traceback
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..errors import InputError
-from ..fields import check_known
 from ..kernels import use_kernels
-from ..training.loop import Interrupted
-from ..training.ranks import Team, launched_ranks
+from ..support.errors import InputError
+from ..support.fields import check_known
+from ..training.ranks import Ranks, launched_ranks
+from ..training.signals import Interrupted
 from . import allocator, check, copy, evaluate, plot, train, translate
 from .common import note
 
@@ -55,15 +55,15 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = build_parser().parse_args(argv)
     allocator.keep_freed_memory()
-    team = Team()
+    ranks = Ranks()
     try:
         if launched_ranks() > 1 and args.name != "train":
             raise InputError(f"only train can use several ranks; run {args.name} without mpiexec")
-        args.team = team = Team(join=True)
+        args.ranks = ranks = Ranks(join=True)
         with use_kernels(getattr(args, "kernels", None)):
             return args.run(args) or 0
     except Interrupted as stop:
-        if team.rank == 0:
+        if ranks.rank == 0:
             note(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
         return 128 + stop.number
     except BrokenPipeError:  # as with `| head`
@@ -79,5 +79,5 @@ def main(argv: list[str] | None = None) -> int:
         traceback.print_exc()  # our fault, not the user's
         status = 1
     sys.stderr.flush()
-    team.abort(status)
+    ranks.abort(status)
     return status

@@ -8,9 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .. import backend
-from ..errors import InputError
-from ..fields import kind_of
+from ..support import backend
+from ..support.errors import InputError
+from ..support.fields import kind_of
 
 
 def note(message: str) -> None:
@@ -28,19 +28,19 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def pick_device(args: argparse.Namespace) -> str:
     """The device that --device means. Only `auto` ever falls back to the CPU."""
-    device, team = args.device, args.team
+    device, ranks = args.device, args.ranks
     try:
         if device in ("auto", "cuda"):
-            device = team.own_gpu()
+            device = ranks.own_gpu()
         backend.namespace(device)
     except InputError as error:
         if args.device != "auto":
             raise
         # Someone who installed CuPy wants to know why it is not used.
         device = "cpu"
-        if "cupy" in sys.modules and team.rank == 0:
+        if "cupy" in sys.modules and ranks.rank == 0:
             note(f"not using a GPU: {error}")
-    if team.rank == 0:
+    if ranks.rank == 0:
         note(f"device: {device}")
     return str(device)
 
@@ -55,10 +55,13 @@ def add_fields(parser: argparse.ArgumentParser, fields: Iterable[dataclasses.Fie
             text += f" (default: {field.default})"
         how: dict[str, Any] = {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
         how = {"action": argparse.BooleanOptionalAction} if kind is bool else how
+        if field.metadata.get("many"):
+            how, text = how | {"action": "append"}, text + "; may be repeated"
         parser.add_argument(
             "--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=text, **how
         )
 
 
 def given(args: argparse.Namespace, fields: Iterable[dataclasses.Field[Any]]) -> dict[str, Any]:
-    return {field.name: getattr(args, field.name) for field in fields if field.name in args}
+    values = {field.name: getattr(args, field.name) for field in fields if field.name in args}
+    return {name: x[0] if isinstance(x, list) and len(x) == 1 else x for name, x in values.items()}

@@ -4,10 +4,11 @@ import argparse
 import tempfile
 
 from ..data import copy_task
-from ..data.dataset import Dataset
-from ..scores import exact_matches
-from ..training import loop, settings
-from ..training.folder import Folder
+from ..data.scores import exact_matches
+from ..runs import settings
+from ..runs.folder import Folder
+from ..training import loop
+from ..training.tasks import Copy
 from .common import add_device, add_fields, given, note, pick_device
 
 ABOUT_TEXT = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
@@ -31,12 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     chosen, device = settings.for_copy_task(args.preset, given(args, FIELDS)), pick_device(args)
 
-    def make_data(s: settings.Settings) -> Dataset:
-        return copy_task.dataset((s.steps or 0) * (s.batch_sentences or 0), s.seed, args.reverse)
+    def make_task(s: settings.Settings) -> Copy:
+        count = (s.steps or 0) * (s.batch_sentences or 0)
+        return Copy(copy_task.dataset(count, s.seed, args.reverse), s)
 
     with tempfile.TemporaryDirectory() as scratch:
         out = args.out or scratch
-        loop.train(out, chosen, device, note, make_data=make_data)
+        loop.train(out, chosen, device, note, make_task=make_task)
         translator = Folder(out).load(device)
 
     verb = "reversed" if args.reverse else "copied"

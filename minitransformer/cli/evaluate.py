@@ -4,11 +4,10 @@ import argparse
 
 from tqdm import tqdm
 
-from .. import scores
-from ..data import text
-from ..errors import InputError
-from ..training.folder import Folder
-from ..translator import Search
+from ..data import scores, text
+from ..runs.folder import Folder
+from ..runs.translator import Search
+from ..support.errors import InputError
 from .common import given, pick_device
 from .translate import FIELDS, add_search, checked, chunks
 

@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import InputError
 from ..explain import plots
-from ..training.folder import Folder
+from ..runs.folder import Folder
+from ..support.errors import InputError
 from .common import add_device, note, pick_device
 
 # These need no run. Their flags are their functions' parameters.

@@ -2,7 +2,8 @@
 
 import argparse
 
-from ..training import loop, settings
+from ..runs import settings
+from ..training import loop
 from .common import add_device, add_fields, given, note, pick_device
 
 
@@ -15,6 +16,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from_file = settings.read_toml(args.config) if args.config and args.team.rank == 0 else {}
+    from_file = settings.read_toml(args.config) if args.config and args.ranks.rank == 0 else {}
     chosen = settings.merge(from_file, given(args, settings.FIELDS))
-    loop.train(args.out, chosen, pick_device(args), note, args.resume, args.team)
+    loop.train(args.out, chosen, pick_device(args), note, args.resume, args.ranks)

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from tqdm import tqdm
 
 from ..data import text
-from ..training.folder import Folder
-from ..translator import Search, Translator, encode_line
+from ..runs.folder import Folder
+from ..runs.translator import Search, Translator, encode_line
 from .common import add_device, add_fields, given, pick_device
 
 FIELDS = dataclasses.fields(Search)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..tokens import END, PAD, START
+from ..support.tokens import END, PAD, START
 
 SMALLEST_BATCH = 256  # tokens worth a thread of their own; with fewer, the time goes to Python
 TARGET_COST = 2  # the work on a target token, in source tokens: roughly, over the presets

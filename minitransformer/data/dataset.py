@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError
+from ..support.errors import InputError
 from .batches import Corpus, Sentences
 from .text import Note, Pair
 from .tokenizers import LONGEST_PIECE, Subwords, Tokenizer
@@ -19,6 +19,13 @@ class Dataset:
     valid: Corpus
     valid_pairs: list[Pair]
     digest: str  # of the text, so that a resumed run can tell that it changed
+
+    @property
+    def longest(self) -> int:
+        return max(int(x.lengths.max()) for c in (self.train, self.valid) for x in (c.src, c.tgt))
+
+    def __str__(self) -> str:
+        return f"{len(self.train):,} pairs"
 
 
 def digest_of(*groups: Iterable[Pair]) -> str:

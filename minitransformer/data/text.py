@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from ..errors import InputError
+from ..support.errors import InputError
 
 Pair = tuple[str, str]
 Note = Callable[[str], None]

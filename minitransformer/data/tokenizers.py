@@ -3,8 +3,8 @@
 import io
 from collections.abc import Sequence
 
-from ..errors import InputError, require
-from ..tokens import END, PAD, START, UNKNOWN
+from ..support.errors import InputError, require
+from ..support.tokens import END, PAD, START, UNKNOWN
 
 # SentencePiece would not learn the characters of a literal "</s>" if that named a token.
 SPECIAL_PIECES = ("⟨pad⟩", "⟨start⟩", "⟨end⟩", "⟨unknown⟩")

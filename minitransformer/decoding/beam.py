@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, to_numpy
-from ..kernels import replaceable
 from ..nn import rules
-from ..tokens import END, START
-from .cache import Decoder
+from ..support.backend import Array, to_numpy
+from ..support.slots import replaceable
+from ..support.tokens import END, START
+from .cache import Decoder, survivors
 
 ALPHA, OFFSET = 1.0, 5.0  # the paper's α of 0.6 gave short translations of Multi30k
 
@@ -62,7 +62,7 @@ def beam_search(
         hope = log_p[:, 0] / length_penalty(limits[live], alpha, offset)
         can_win = hope > [nth_score(finished[i], n_best) for i in live]
         keeps_up = log_p[:, 0] / penalty > [nth_score(finished[i], beam) for i in live]
-        going = np.flatnonzero(can_win & keeps_up)
+        going = survivors(can_win & keeps_up)
         if not len(going):
             break
         live, log_p, origins = live[going], log_p[going], origins[going]
@@ -75,7 +75,9 @@ def extend(decoder: Decoder, last: np.ndarray, log_p: np.ndarray, beam: int) -> 
     """Each sentence's best candidates, in order: log-probability, old hypothesis, new token."""
     logits = decoder.step(last)
     count = min(beam + END + 1, logits.shape[1])  # `beam` are left without padding, start and end
-    steps, tokens = (to_numpy(x).reshape(len(last), -1) for x in best_tokens(logits, count=count))
+    best = to_numpy(np.concatenate(best_tokens(logits, count=count)))  # the one wait for a GPU
+    steps, tokens = best.reshape(2, len(last), -1)
+    tokens = tokens.astype(int)
     totals = np.where(tokens < END, -np.inf, np.repeat(log_p, count, axis=1) + steps)
     order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]  # at most `beam` of them end
     return [

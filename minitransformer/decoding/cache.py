@@ -1,20 +1,17 @@
-"""The decoder, one token at a time.
+"""A model as search sees it: the next logits, and a way to reorder rows.
 
-The causal mask means that a new token changes nothing before it. So the keys and values of
-earlier tokens, and of the source, are computed once and kept.
+There is no second decoder here. Each step calls the model's own `forward`, as training does.
 """
 
-from functools import partial
+import inspect
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..autograd.functions import concatenate
-from ..autograd.tensor import Tensor, no_grad
-from ..backend import Array, beside
-from ..kernels import replaceable
-from ..nn import functional as F
-from ..transformer import Transformer
+from .. import nn
+from ..nn import checks
+from ..nn.module import evaluating
+from ..support.backend import Array
 
 
 class Decoder(Protocol):
@@ -28,63 +25,49 @@ class Decoder(Protocol):
 
 
 class CachedDecoder:
-    """A Decoder for a Transformer in `eval` mode and a batch of source ids."""
+    """A Decoder for a batch of source ids, and any model that maps (source, target) to logits."""
 
-    @no_grad()
-    def __init__(self, model: Transformer, src_ids: np.ndarray) -> None:
-        self.model, self.layers = model, list[Any](model.decoder.layers)
-        self.d, self.heads = model.config.d_model, model.config.heads
-        self.length, self.width = 0, 1
-        self.past: dict[int, Tensor] = {}  # by layer: (sentences·width, length, 2·d_model)
-        self.source_mask = model.not_padding(src_ids)
-        memory = model.encode(src_ids)
-        self.source = [  # by layer: (sentences, source length, 2·d_model)
-            F.linear(memory, a.in_proj_weight[self.d :], a.in_proj_bias[self.d :])
-            for a in (layer.multihead_attn for layer in self.layers)
-        ]
+    def __init__(self, model: nn.Module, src_ids: Any) -> None:
+        self.model, self.modules, self.src = model, model.modules(), checks.batch_of_ids(src_ids)
+        self.cache = nn.Cache() if takes_cache(model) else None
+        self.prefixes = np.zeros((len(self.src), 0), int)  # (sentences·width, length)
 
-    @no_grad()
+    @property
+    def length(self) -> int:
+        return self.prefixes.shape[1]
+
     def step(self, tokens: np.ndarray) -> Array:
-        model = self.model
-        x = model.embed(tokens.reshape(-1, 1), model.tgt_embedding, start=self.length)
-        self.length, self.width = self.length + 1, tokens.shape[1]
-        for i, layer in enumerate(self.layers):
-            x = layer.residual(x, partial(self.attend_to_past, i), layer.norm1)
-            x = layer.residual(x, partial(self.attend_to_source, i), layer.norm2)
-            x = layer.residual(x, layer.feed_forward, layer.norm3)
-        x = model.decoder.norm(x) if model.decoder.norm else x
-        return model.generator(x).data[:, 0]
-
-    def attend_to_past(self, i: int, x: Tensor) -> Tensor:
-        attention, window = self.layers[i].self_attn, self.model.config.window
-        qkv = F.linear(x, attention.in_proj_weight, attention.in_proj_bias)
-        q, kv = qkv[..., : self.d], qkv[..., self.d :]
-        kv = concatenate([self.past[i], kv], axis=1) if i in self.past else kv
-        self.past[i] = kv = kv if window is None else kv[:, -window - 1 :]
-        return attention.out_proj(F.multi_head_attention(q, kv, heads=self.heads))
-
-    def attend_to_source(self, i: int, x: Tensor) -> Tensor:
-        attention = self.layers[i].multihead_attn
-        q = F.linear(x, attention.in_proj_weight[: self.d], attention.in_proj_bias[: self.d])
-        q = q.reshape(-1, self.width, self.d)  # a sentence's hypotheses share its source
-        out = F.multi_head_attention(q, self.source[i], heads=self.heads, mask=self.source_mask)
-        return attention.out_proj(out).reshape(x.shape)
+        new, width = tokens.reshape(-1, 1), tokens.shape[1]
+        self.prefixes = np.hstack([self.prefixes, new]) if self.length else new
+        with evaluating(self.modules):
+            if self.cache:
+                return self.model(self.src, new, cache=self.cache).data[:, -1]
+            return self.model(self.src.repeat(width, axis=0), self.prefixes).data[:, -1]
 
     def select(self, sentences: np.ndarray, origins: np.ndarray) -> None:
-        rows = (sentences[:, None] * self.width + origins).reshape(-1)
-        self.past = {i: kv[rows] for i, kv in self.past.items()}
-        if len(sentences) < len(self.source_mask):
-            self.source = [kv[sentences] for kv in self.source]
-            self.source_mask = self.source_mask[beside(self.source_mask, sentences)]
+        width = len(self.prefixes) // len(self.src)
+        rows = (sentences[:, None] * width + origins).reshape(-1)
+        self.src, self.prefixes = self.src[sentences], self.prefixes[rows]
+        if self.cache:
+            self.cache.select(rows, sentences)
 
 
-def start(model: Transformer, src_ids: np.ndarray, beam: int) -> Decoder:
-    """A CachedDecoder, or the device's faster twin of it."""
-    return decoder_for(model.not_padding(src_ids), model=model, src_ids=src_ids, beam=beam)
+def takes_cache(model: nn.Module) -> bool:
+    """False if some `forward` on the way does not name `cache`, and so expects whole prefixes."""
+
+    def names_cache(function: Any) -> bool:
+        return "cache" in inspect.signature(function, follow_wrapped=False).parameters
+
+    carriers = nn.MultiheadAttention, nn.blocks.Layer, nn.TransformerEncoder, nn.TransformerDecoder
+    below = getattr(model, "decoder", model).modules()
+    on_the_way = [module.forward for module in (model, *below) if isinstance(module, carriers)]
+    return all(
+        map(names_cache, [model.forward, getattr(model, "decode", model.forward), *on_the_way])
+    )
 
 
-@replaceable
-def decoder_for(
-    source_mask: Array, *, model: Transformer, src_ids: np.ndarray, beam: int
-) -> Decoder:
-    return CachedDecoder(model, src_ids)
+def survivors(going: np.ndarray) -> np.ndarray:
+    """The rows where `going` is true. The last ones fill the gaps, so that the rest stay put."""
+    rows = np.arange(going.sum())
+    rows[~going[: len(rows)]] = np.flatnonzero(going)[going[: len(rows)].sum() :]
+    return rows

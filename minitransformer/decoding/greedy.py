@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..backend import to_numpy
-from ..tokens import END, START
-from .cache import Decoder
+from ..support.backend import to_numpy
+from ..support.tokens import END, START
+from .cache import Decoder, survivors
 
 
 def greedy(decoder: Decoder, limits: np.ndarray) -> list[list[int]]:
@@ -20,7 +20,7 @@ def greedy(decoder: Decoder, limits: np.ndarray) -> list[list[int]]:
             if token != END:
                 outputs[sentence].append(token)
 
-        going = np.flatnonzero((tokens != END) & (length < limits[live]))
+        going = survivors((tokens != END) & (length < limits[live]))
         if not len(going):
             break
         if len(going) < len(live):  # finished sentences leave the batch

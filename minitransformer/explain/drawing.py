@@ -8,7 +8,7 @@ from typing import Any
 from .. import nn
 from ..autograd.graph import Node, newest_first
 from ..autograd.tensor import Tensor
-from ..errors import InputError, require
+from ..support.errors import InputError, require
 from .modules import watching
 from .tracing import labels_for, rehearse, root_of, size_of
 

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend, nn
+from .. import nn
 from ..autograd import graph
 from ..autograd.rules import Result, Rule
-from ..autograd.tensor import no_grad, observer, setting
-from ..kernels.half import widen
+from ..autograd.tensor import observer
 from ..nn import rules
+from ..nn.module import evaluating
+from ..support import backend
+from ..support.backend import widen
+from ..support.modes import temporarily
 from .table import Table
 
 
@@ -61,24 +64,12 @@ def watching(model: nn.Module) -> Iterator[list[Call]]:
             vars(module).update({"forward": own[module]} if module in own else {})
 
 
-@contextlib.contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    try:
-        with no_grad():
-            model.eval()
-            yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-
-
 def summary(model: nn.Module, *inputs: Any, depth: int = 2) -> Table:
     """Run the model, and list each module's output shape and parameter count, in calling order.
 
     The first row is the whole model, which counts a tied weight once.
     """
-    with evaluating(model), watching(model) as calls:
+    with evaluating(model.modules()), watching(model) as calls:
         model(*inputs)
     return Table(
         {
@@ -113,6 +104,6 @@ def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, np.ndarray]:
 
         return attend if rule is rules.multi_head_attention else rule
 
-    with evaluating(model), watching(model) as calls, setting(observer, observe):
+    with evaluating(model.modules()), watching(model) as calls, temporarily(observer, observe):
         model(*inputs)
     return {kind: np.stack(layers) for kind, layers in found.items()}

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend, kernels
+from .. import kernels
 from ..autograd.rules import Result, Rule
-from ..autograd.tensor import observer, raw, setting
-from ..backend import Array
+from ..autograd.tensor import observer, raw
+from ..support import backend
+from ..support.backend import Array
+from ..support.modes import temporarily
 from .table import Table
 
 PACKAGE = Path(__file__).parents[1]
@@ -29,7 +31,7 @@ def wrapping_rules(run: Callable[..., Result]) -> Iterator[None]:
         wrapped = functools.wraps(rule)(functools.partial(run, rule))
         return outer(wrapped) if outer else wrapped
 
-    with setting(observer, observe):
+    with temporarily(observer, observe):
         yield
 
 
@@ -101,7 +103,7 @@ def profile() -> Iterator[Table]:
     def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
         name, began = rule.__name__, clock(arrays[0])
         picked: list[str] = []
-        with setting(kernels.picked, picked):
+        with temporarily(kernels.log, picked):
             value, pullback = rule(*arrays, **options)
         took = clock(value) - began
         ran = "kernel" if name in picked else "rule, calling kernels" if picked else "rule"

@@ -8,10 +8,10 @@ import numpy as np
 
 from .. import nn, optim
 from ..data.text import clean
-from ..errors import InputError, require
-from ..smoothing import SmoothedTarget
-from ..tokens import END, START
-from ..translator import Search, Translator, encode_line, search_tokens
+from ..nn.smoothing import SmoothedTarget
+from ..runs.translator import Search, Translator, encode_line, search_tokens
+from ..support.errors import InputError, require
+from ..support.tokens import END, START
 from .modules import attention_weights
 
 KINDS = {

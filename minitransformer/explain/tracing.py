@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import backend
 from ..autograd import graph
 from ..autograd.graph import Node
 from ..autograd.tensor import Tensor, raw
-from ..backend import Array
-from ..errors import InputError
+from ..support import backend
+from ..support.backend import Array
+from ..support.errors import InputError
 from .table import Table
 
 

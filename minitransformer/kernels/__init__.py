@@ -1,33 +1,42 @@
-"""Faster twins of the readable rules, and the one place that picks between them.
+"""Faster twins of the readable rules. Importing this package attaches them to their slots.
 
 A kernel has its rule's name and signature. It returns NotImplemented for an input that it
 does not support, and the rule runs in its place. A kernel that fails raises.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from .. import backend
-from ..autograd.tensor import depth, setting
+import numpy as np
+
+from ..autograd.tensor import depth
+from ..decoding import beam  # noqa: F401  (this and `packing` have slots too)
+from ..support import backend, packing  # noqa: F401
+from ..support.modes import temporarily
+from ..support.slots import CHOOSERS, SLOTS
 from . import cpu, cuda, half
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from .edits import Watch
 
 KERNELS = {"cpu": cpu.KERNELS, "cuda": cuda.KERNELS}
 # The CUDA kernels are opt-in until they have passed on a real GPU (docs/gpu.md).
 ON_BY_DEFAULT = {"cpu": True, "cuda": False}
 
 enabled: ContextVar[bool | None] = ContextVar("enabled", default=None)
-picked: ContextVar[list[str] | None] = ContextVar("picked", default=None)  # names of kernels run
+despite_edits = ContextVar("despite_edits", default=False)  # `check` tests a kernel by itself
+log: ContextVar[list[str] | None] = ContextVar("log", default=None)  # names of the kernels run
+
+watch = Watch(
+    {name: SLOTS[name].__wrapped__ for table in KERNELS.values() for name in table},
+    classes={"decoder_layer": cpu.folding.REPLACES},
+)
 
 
 @contextlib.contextmanager
 def use_kernels(on: bool | None) -> Iterator[None]:
     """Turn all kernels on or off inside this block. None means each device's default."""
-    with setting(enabled, on):
+    with temporarily(enabled, on):
         yield
 
 
@@ -36,22 +45,27 @@ def are_on(device: str) -> bool:
     return ON_BY_DEFAULT[device] if choice is None else choice
 
 
-def replaceable(rule: Function) -> Function:
+def chooser(rule: Callable[..., Any]) -> Callable[..., Any]:
     """Run the device's kernel of the same name, if there is one and it takes the input."""
     name = rule.__name__
 
-    @functools.wraps(rule)
-    def pick(*arrays: Any, **options: Any) -> Any:
-        device = "cuda" if backend.on_gpu(arrays[0]) else "cpu"
+    def choose(arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        first = arrays[0]
+        device = "cpu" if type(first) is np.ndarray or not backend.on_gpu(first) else "cuda"
         # Inside `mt.grad` a pullback may be handed a Tensor, which only a rule can take.
-        if are_on(device) and name in KERNELS[device] and not depth.get():
-            result = KERNELS[device][name](*arrays, **options)
+        kernel = KERNELS[device].get(name) if are_on(device) and not depth.get() else None
+        if kernel and (despite_edits.get() or watch.unedited(name)):
+            result = kernel(*arrays, **options)
             if result is not NotImplemented:
-                if (log := picked.get()) is not None:
-                    log.append(name)
+                if (names := log.get()) is not None:
+                    names.append(name)
                 return result
-        if half.needs_float32(name, device, arrays[0]):
-            return half.in_float32(pick, arrays, options)
+        if half.needs_float32(name, device, first):
+            return half.in_float32(SLOTS[name], arrays, options)
         return rule(*arrays, **options)
 
-    return cast(Function, pick)
+    return choose
+
+
+for slot in SLOTS.values():
+    CHOOSERS[slot] = chooser(slot.__wrapped__)

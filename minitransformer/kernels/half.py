@@ -3,25 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ..backend import Array
+from ..support.backend import Array, is_half, widen
 
 # A GPU's 2-D product already sums in float32, and is the reason to use 16 bits at all.
-NATIVE = {"cuda": {"linear", "linear_kl", "adam"}, "cpu": {"adam"}}
+NATIVE = {"cuda": {"linear", "linear_kl"}, "cpu": set()}
+NO_SUMS = {
+    "adam_for_each",
+    "squared_norm",
+    "pack",
+    "append",
+    "take_rows",
+    "decoder_layer",
+}  # or they widen their own
 STAY_WIDE = {"label_smoothed_kl", "linear_kl"}  # a loss, and so its scale, stays in float32
 
 
-def is_half(x: Any) -> bool:
-    return hasattr(x, "dtype") and x.dtype.itemsize == 2 and x.dtype.kind in "fV"
-
-
 def needs_float32(name: str, device: str, first: Array) -> bool:
-    return is_half(first) and name not in NATIVE[device]
-
-
-def widen(x: Any) -> Any:
-    return x.astype(np.float32) if is_half(x) else x
+    return is_half(first) and name not in NATIVE[device] and name not in NO_SUMS
 
 
 def in_float32(rule: Callable[..., Any], arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -1,6 +1,5 @@
 """Layers, spelled as in PyTorch and with its state-dict keys. Start reading at rules.py."""
 
-from ..masks import Mask, causal_mask, padding_mask, sliding_window_mask
 from . import functional
 from .attention import MultiheadAttention
 from .blocks import (
@@ -9,11 +8,14 @@ from .blocks import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from .cache import Cache
 from .layers import Dropout, Embedding, LayerNorm, Linear
+from .masks import Mask, causal_mask, padding_mask, sliding_window_mask
 from .module import Module, Parameter
 from .positions import sinusoidal_positions
 
 __all__ = [
+    "Cache",
     "Dropout",
     "Embedding",
     "LayerNorm",

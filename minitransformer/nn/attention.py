@@ -7,6 +7,7 @@ import numpy as np
 from ..autograd.tensor import Tensor
 from . import checks
 from . import functional as F
+from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
 from .module import Module
 
@@ -36,21 +37,31 @@ class MultiheadAttention(Module):
         d = self.embed_dim
         fill(self.in_proj_weight, np.concatenate([xavier_uniform(d, d) for _ in "QKV"]))
 
-    def forward(self, query: Any, key: Any = None, value: Any = None, mask: Any = None) -> Tensor:
+    def forward(
+        self,
+        query: Any,
+        key: Any = None,
+        value: Any = None,
+        mask: Any = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
         """(batch, queries, d_model). `key` defaults to `query`, and `value` to `key`."""
-        packed = self.project(query, key, value)
+        if cache is None:
+            packed = self.project(query, key, value)
+        else:
+            packed = self.project_new(query, key, value, cache)
         p = self.dropout if self.training else 0.0
-        return self.out_proj(F.multi_head_attention(*packed, heads=self.num_heads, mask=mask, p=p))
+        out = self.out_proj(F.multi_head_attention(*packed, heads=self.num_heads, mask=mask, p=p))
+        return (
+            out if len(packed[0]) == len(query) else out.reshape(query.shape)
+        )  # as project_new found it
 
     def project(self, query: Any, key: Any = None, value: Any = None) -> list[Tensor]:
         """Q, K and V. Those that come from one input come from one product, side by side."""
         key = query if key is None else key
         value = key if value is None else value
         d, weight, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
-        q, k, v = checks.floats("attention", query, key, value)
-        checks.shape("attention: the query", q, "batch", "queries", d)
-        checks.shape("attention: the key", k, len(q), "keys", d)
-        checks.shape("attention: the value", v, *k.shape)
+        q, k, v = checks.attention_inputs(query, key, value, d)
 
         if query is key is value:  # self-attention
             return [F.linear(q, weight, bias)]
@@ -58,3 +69,15 @@ class MultiheadAttention(Module):
             return [F.linear(q, weight[:d], bias[:d]), F.linear(k, weight[d:], bias[d:])]
         rows = [slice(0, d), slice(d, 2 * d), slice(2 * d, 3 * d)]
         return [F.linear(x, weight[r], bias[r]) for x, r in zip((q, k, v), rows, strict=True)]
+
+    def project_new(self, query: Any, key: Any, value: Any, cache: Cache) -> list[Tensor]:
+        """Q for the new tokens, and K and V for all, with as much as it can from the cache."""
+        d, weight, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
+        checks.expect(value is None or value is key, "with a cache, the value must be the key")
+        if key is None or key is query:  # self-attention: the keys grow
+            (qkv,) = self.project(query)
+            return [qkv[..., :d], cache.extend(self, qkv[..., d:])]
+        kv = cache.once(self, lambda: F.linear(key, weight[d:], bias[d:]))  # the memory's do not
+        q = F.linear(query, weight[:d], bias[:d])
+        # A sentence's hypotheses share its memory, so they ask as one row of queries.
+        return [q if len(q) == len(kv) else q.reshape(len(kv), -1, d), kv]

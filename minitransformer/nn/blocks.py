@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..autograd.tensor import Tensor
+from ..support.slots import replaceable
 from . import checks
 from . import functional as F
 from .attention import MultiheadAttention
+from .cache import Cache, passing
 from .layers import LayerNorm, Linear
 from .module import Module
 from .rules import ACTIVATIONS
@@ -69,8 +71,8 @@ class Layer(Module):
 class TransformerEncoderLayer(Layer):
     """Self-attention, then the feed-forward network."""
 
-    def forward(self, x: Any, mask: Any = None) -> Tensor:
-        x = self.residual(x, lambda x: self.self_attn(x, mask=mask), self.norm1)
+    def forward(self, x: Any, mask: Any = None, cache: Cache | None = None) -> Tensor:
+        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, **passing(cache)), self.norm1)
         return self.residual(x, self.feed_forward, self.norm2)
 
 
@@ -79,9 +81,19 @@ class TransformerDecoderLayer(Layer):
 
     attends_to_memory = True
 
-    def forward(self, x: Any, memory: Any, mask: Any = None, memory_mask: Any = None) -> Tensor:
-        x = self.residual(x, lambda x: self.self_attn(x, mask=mask), self.norm1)
-        x = self.residual(x, lambda x: self.multihead_attn(x, memory, mask=memory_mask), self.norm2)
+    def forward(
+        self,
+        x: Any,
+        memory: Any,
+        mask: Any = None,
+        memory_mask: Any = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
+        kept = passing(cache)
+        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, **kept), self.norm1)
+        x = self.residual(
+            x, lambda x: self.multihead_attn(x, memory, mask=memory_mask, **kept), self.norm2
+        )
         return self.residual(x, self.feed_forward, self.norm3)
 
 
@@ -92,9 +104,9 @@ class TransformerEncoder(Module):
         self.layers = [copy.deepcopy(encoder_layer) for _ in range(num_layers)]
         self.norm = norm
 
-    def forward(self, x: Any, mask: Any = None) -> Tensor:
+    def forward(self, x: Any, mask: Any = None, cache: Cache | None = None) -> Tensor:
         for layer in self.layers:
-            x = layer(x, mask)
+            x = layer(x, mask, **passing(cache))
         return self.norm(x) if self.norm else x
 
 
@@ -105,7 +117,24 @@ class TransformerDecoder(Module):
         self.layers = [copy.deepcopy(decoder_layer) for _ in range(num_layers)]
         self.norm = norm
 
-    def forward(self, x: Any, memory: Any, mask: Any = None, memory_mask: Any = None) -> Tensor:
+    def forward(
+        self,
+        x: Any,
+        memory: Any,
+        mask: Any = None,
+        memory_mask: Any = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
         for layer in self.layers:
-            x = layer(x, memory, mask, memory_mask)
+            x = decoder_layer(
+                x, layer=layer, memory=memory, mask=mask, memory_mask=memory_mask, cache=cache
+            )
         return self.norm(x) if self.norm else x
+
+
+@replaceable
+def decoder_layer(
+    x: Any, *, layer: Module, memory: Any, mask: Any, memory_mask: Any, cache: Cache | None
+) -> Tensor:
+    """Only a call. It is a function so that a kernel can take a cached step of a stock layer."""
+    return layer(x, memory, mask, memory_mask, **passing(cache))

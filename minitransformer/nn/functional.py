@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend, streams
 from ..autograd.tensor import Tensor, apply
-from ..smoothing import SmoothedTarget
-from . import checks, rules
+from ..support import backend, streams
+from . import checks, fusion, rules
+from .smoothing import SmoothedTarget
 
 __all__ = [
     "dropout",
@@ -25,12 +25,9 @@ __all__ = [
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     """x·Wᵀ + b, for a weight of shape (out, in)."""
-    x, weight = checks.floats("linear", x, weight)
-    checks.shape("linear: the weight", weight, "out", "in")
-    checks.shape("linear: the input", x, "...", weight.shape[1])
-    if bias is not None:
-        _, bias = checks.floats("linear", x, bias)
-        checks.shape("linear: the bias", bias, weight.shape[0])
+    x, weight, bias = checks.linear(x, weight, bias)
+    if bias is None and weight is fusion.postponed_weight.get():
+        return fusion.Postponed(x, weight)
     return apply(rules.linear, x, weight, bias)
 
 
@@ -42,7 +39,7 @@ def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     if padding_idx is not None:
         checks.expect(-size <= padding_idx < size, f"no row {padding_idx} among {size} to pad with")
         padding_idx %= size
-    ids = backend.beside(weight, checks.ids("embedding", ids, size))
+    ids = backend.on_device_of(weight, checks.ids("embedding", ids, size))
     return apply(rules.embedding, weight, ids=ids, padding_idx=padding_idx)
 
 
@@ -58,26 +55,26 @@ def log_softmax(x: Any, axis: int = -1) -> Tensor:
 
 def layer_norm(x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Tensor:
     """Give the last axis mean 0 and variance 1, then scale and shift it."""
-    x, weight, bias = checks.floats("layer_norm", x, weight, bias)
-    checks.shape("layer_norm: the weight", weight, "features")
-    checks.shape("layer_norm: the bias", bias, len(weight))
-    checks.shape("layer_norm: the input", x, "...", len(weight))
-    return apply(rules.layer_norm, x, weight, bias, eps=float(eps))
+    return apply(rules.layer_norm, *checks.norm("layer_norm", x, weight, bias), eps=float(eps))
 
 
 def dropout(x: Any, p: float, training: bool = True) -> Tensor:
     """While training, zero each element with probability p, and scale up the rest."""
     (x,) = checks.floats("dropout", x)
-    options = dropping(p, training)
+    options = dropout_options(p, training)
     return apply(rules.dropout, x, **options) if options["rate"] else x
 
 
 def add_dropout(x: Tensor, y: Tensor, p: float, training: bool = True) -> Tensor:
-    return apply(rules.add_dropout, *checks.floats("residual", x, y), **dropping(p, training))
+    return apply(
+        rules.add_dropout, *checks.floats("residual", x, y), **dropout_options(p, training)
+    )
 
 
 def activation(x: Any, kind: str, p: float = 0.0, training: bool = True) -> Tensor:
-    return apply(rules.activation, *checks.floats(kind, x), kind=kind, **dropping(p, training))
+    return apply(
+        rules.activation, *checks.floats(kind, x), kind=kind, **dropout_options(p, training)
+    )
 
 
 def relu(x: Any) -> Tensor:
@@ -102,13 +99,13 @@ def scaled_dot_product_attention(
     if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
         q, k, v = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (q, k, v))
     mask = checks.mask(mask, (*batch, q.shape[-2], k.shape[-2]), q)
-    return apply(rules.attention, q, k, v, mask=mask, **dropping(dropout_p))
+    return apply(rules.attention, q, k, v, mask=mask, **dropout_options(dropout_p))
 
 
 def multi_head_attention(*packed: Tensor, heads: int, mask: Any = None, p: float = 0.0) -> Tensor:
     first, last = packed[0], packed[-1]
     mask = checks.mask(mask, (len(first), heads, first.shape[1], last.shape[1]), first, True)
-    return apply(rules.multi_head_attention, *packed, heads=heads, mask=mask, **dropping(p))
+    return apply(rules.multi_head_attention, *packed, heads=heads, mask=mask, **dropout_options(p))
 
 
 def label_smoothed_kl(
@@ -118,6 +115,8 @@ def label_smoothed_kl(
 
     Give `pad_id=None` where no class stands for padding.
     """
+    if isinstance(logits, fusion.Postponed):
+        return linear_kl(*logits.factors, targets, smoothing, pad_id)
     (logits,) = checks.floats("label_smoothed_kl", logits)
     checks.shape("label_smoothed_kl: the logits", logits, "...", "vocabulary")
     size = logits.shape[-1]
@@ -125,7 +124,9 @@ def label_smoothed_kl(
     return apply(rules.label_smoothed_kl, logits.reshape(-1, size), target=target)
 
 
-def linear_kl(x: Tensor, weight: Tensor, targets: Any, smoothing: float, pad_id: int) -> Tensor:
+def linear_kl(
+    x: Tensor, weight: Tensor, targets: Any, smoothing: float, pad_id: int | None
+) -> Tensor:
     target = smoothed(targets, x.shape[:-1], len(weight), smoothing, pad_id)
     return apply(rules.linear_kl, x.reshape(-1, x.shape[-1]), weight, target=target)
 
@@ -139,7 +140,7 @@ def smoothed(
     return SmoothedTarget(ids.reshape(-1), size, checks.rate("smoothing", smoothing), pad_id)
 
 
-def dropping(p: float, training: bool = True) -> dict[str, Any]:
+def dropout_options(p: float, training: bool = True) -> dict[str, Any]:
     """The options of a rule with dropout: its rate, and a fresh seed for its mask."""
     p = checks.rate("the dropout rate", p) * training
     return {"rate": p, "seed": streams.new_seed(p)}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import streams
 from ..autograd.tensor import Tensor
+from ..support import streams
 from . import checks
 from . import functional as F
 from .module import Module, Parameter

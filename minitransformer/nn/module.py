@@ -1,14 +1,15 @@
 """Parameters, and the Module that finds them among its attributes."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from .. import backend
-from ..autograd.tensor import Tensor, raw, tensor
-from ..backend import Array
-from ..errors import InputError
+from ..autograd.tensor import Tensor, no_grad, raw, tensor
+from ..support import backend
+from ..support.backend import Array
+from ..support.errors import InputError
 
 
 class Parameter(Tensor):
@@ -28,9 +29,13 @@ class Module:
     """A function with parameters. Subclasses set attributes and define `forward`."""
 
     training = True
+    forward_hooks: tuple[Callable[..., Any], ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        out = self.forward(*args, **kwargs)
+        for hook in self.forward_hooks:
+            out = out if (changed := hook(self, args, out)) is None else changed
+        return out
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
@@ -101,7 +106,9 @@ class Module:
             raise InputError(f"the state dict lacks keys: {', '.join(missing)}")
         for parameter, array in loaded.items():
             # A new array: an older graph that is not refused still has the values it saw.
-            parameter.data = backend.beside(parameter, array.astype(parameter.dtype, order="C"))
+            parameter.data = backend.on_device_of(
+                parameter, array.astype(parameter.dtype, order="C")
+            )
             parameter.mark_written()
 
 
@@ -113,3 +120,17 @@ def walk(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from walk(f"{name}.{key}", item)
+
+
+@contextlib.contextmanager
+def evaluating(modules: list[Module]) -> Iterator[None]:
+    """No dropout and no graph for a while. Each module then gets its own mode back."""
+    training = [module for module in modules if module.training]
+    try:
+        for module in training:
+            module.training = False
+        with no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True

@@ -4,7 +4,18 @@ import numpy as np
 
 
 def sinusoidal_positions(length: int, d_model: int, start: int = 0) -> np.ndarray:
-    """(length, d_model): PE[p, 2i] = sin(p / 10000^(2i/d)), and PE[p, 2i+1] is the cosine."""
-    position, feature = np.arange(start, start + length)[:, None], np.arange(d_model)
+    """The encoding of `length` positions in a row: (length, d_model)."""
+    return sinusoids(np.arange(start, start + length), d_model)
+
+
+def sinusoids(positions: np.ndarray, d_model: int) -> np.ndarray:
+    """(..., d_model): PE[p, 2i] = sin(p / 10000^(2i/d)), and PE[p, 2i+1] is the cosine."""
+    position, feature = positions[..., None], np.arange(d_model)
     angle = position / 10000 ** (feature // 2 * 2 / d_model)
     return np.where(feature % 2 == 0, np.sin(angle), np.cos(angle)).astype(np.float32)
+
+
+def token_positions(real: np.ndarray) -> np.ndarray:
+    """Each token's position, counted from its row's first real one: (batch or 1, length)."""
+    first = real.argmax(axis=1)[:, None]
+    return np.maximum(np.arange(real.shape[1]) - (first if first.any() else first[:1]), 0)

@@ -11,13 +11,13 @@ import math
 
 import numpy as np
 
-from .. import streams
 from ..autograd import rules
 from ..autograd.rules import Result
-from ..backend import Array, device_of, scatter_add
-from ..kernels import replaceable
-from ..masks import Mask
-from ..smoothing import SmoothedTarget
+from ..support import streams
+from ..support.backend import Array, device_of, scatter_add
+from ..support.slots import replaceable
+from .masks import Mask
+from .smoothing import SmoothedTarget
 
 
 @replaceable

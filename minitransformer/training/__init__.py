@@ -1,1 +1,1 @@
-"""Training: one step (step.py), the loop around it (loop.py), and the run folder (folder.py)."""
+"""Training. Read loop.py, then step.py, then tasks.py."""

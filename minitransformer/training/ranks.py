@@ -1,4 +1,4 @@
-"""Several processes, through MPI. With no mpiexec, the team is this process alone."""
+"""Several processes, through MPI. With no mpiexec, the ranks is this process alone."""
 
 import os
 import socket
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend, workers
-from ..backend import Array
-from ..errors import InputError, require
+from ..support import backend, workers
+from ..support.backend import Array
+from ..support.errors import InputError, require
+from ..support.packing import pack, unpack
 
 
 def launched_ranks() -> int:
@@ -16,7 +17,7 @@ def launched_ranks() -> int:
     return int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
 
 
-class Team:
+class Ranks:
     """The ranks of one job. Rank 0 alone reads and writes files, and shares what it reads."""
 
     def __init__(self, join: bool = False) -> None:
@@ -66,6 +67,19 @@ class Team:
             unique_id = self.share(nccl.get_unique_id() if self.rank == 0 else None)
             self.nccl = nccl, nccl.NcclCommunicator(self.size, unique_id, self.rank)
 
+    def add_arrays(self, total: list[Any], mine: list[Any], parameters: list[Any]) -> list[Any]:
+        """`total` plus every rank's gradients and loss. What nobody has stays None."""
+        shapes, xp = [*(x.shape for x in parameters), ()], backend.namespace(parameters[0].device)
+
+        def packed(arrays: list[Any]) -> Array:
+            pairs = zip(arrays, shapes, strict=True)
+            return pack(*(xp.zeros(shape, np.float32) if x is None else x for x, shape in pairs))
+
+        had = np.array([a is not None or b is not None for a, b in zip(total, mine, strict=True)])
+        self.add(flat := packed(total), packed(mine))
+        sums = zip(unpack(flat, shapes), np.any(self.comm.allgather(had), axis=0), strict=True)
+        return [x if anyone else None for x, anyone in sums]
+
     def add(self, total: Array, mine: Array) -> None:
         """Add every rank's float32 `mine` to `total`, on every rank. `mine` is used up."""
         if self.nccl:
@@ -90,4 +104,4 @@ class Team:
             host[edges[self.rank] : edges[self.rank + 1]] += part
         self.comm.Allgatherv(self.mpi.IN_PLACE, [host, counts])
         if host is not total:
-            total[...] = backend.beside(total, host)
+            total[...] = backend.on_device_of(total, host)

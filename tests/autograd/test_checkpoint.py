@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer import streams, workers
-from minitransformer.training.ranks import Team
-from minitransformer.training.settings import Settings
+from minitransformer.runs.settings import Settings
+from minitransformer.support import streams
+from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
 
 from ..helpers import assert_close, leaf, padded_ids, small_model
@@ -41,8 +41,7 @@ def test_base_holds_far_less_activation_memory():
     ids, peaks = padded_ids([16] * 12), []
     for on in (False, True):
         model = mt.Transformer(mt.Config.preset("base", vocab_size=11, d_model=64, d_ff=256))
-        with workers.threads(1) as threads:
-            Stepper(model, Settings(checkpoint_activations=on), "cpu", threads, Team())
+        Stepper(model, None, Settings(checkpoint_activations=on), "cpu", Ranks())
         for parameter in model.parameters():
             parameter.requires_grad = parameter.ndim == 1 or parameter is model.generator.weight
         tracemalloc.start()

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer import selfcheck
 from minitransformer.autograd import rules
 from minitransformer.cli import translate
-from minitransformer.training.folder import Folder
+from minitransformer.explain import gradient_checks
+from minitransformer.runs.folder import Folder
 
 from ..helpers import ROOT, command, number_pairs, refusal, run, spawn, train_args, write_corpus
 
@@ -68,12 +68,30 @@ def test_check_fails_on_a_wrong_rule(plain_device, capsys, monkeypatch):
     monkeypatch.setattr(
         rules, "exp", lambda x: (np.exp(x), lambda grad: (grad * np.exp(x) * 1.001,))
     )
-    chosen = [c for c in selfcheck.checks(plain_device) if c.name in ("exp", "linear", "Linear")]
-    monkeypatch.setattr(selfcheck, "checks", lambda device: chosen)
+    chosen = [
+        c for c in gradient_checks.checks(plain_device) if c.name in ("exp", "linear", "Linear")
+    ]
+    monkeypatch.setattr(gradient_checks, "checks", lambda device: chosen)
     assert run("check", "--device", plain_device) == 1
     out, err = capsys.readouterr()
     assert [line.split()[0] for line in out.splitlines() if "FAILED" in line] == ["exp"]
-    assert "exp: input 0, element (0,)" in err
+    assert "the rule of exp is wrong: input 0, element (0,)" in err and "kernel of" not in err
+
+
+@pytest.mark.parametrize(("in_value", "in_gradient"), [(1, 1.01), (1.01, 1.01)])
+def test_check_names_a_wrong_kernel(capsys, monkeypatch, in_value, in_gradient):
+    right = mt.kernels.KERNELS["cpu"]["layer_norm"]
+
+    def wrong(*arrays, **options):
+        value, pullback = right(*arrays, **options)
+        return value * in_value, lambda grad: pullback(grad * in_gradient)
+
+    monkeypatch.setitem(mt.kernels.KERNELS["cpu"], "layer_norm", wrong)
+    chosen = [check for check in gradient_checks.checks("cpu") if check.name == "layer_norm"]
+    monkeypatch.setattr(gradient_checks, "checks", lambda device: chosen)
+    assert run("check", "--device", "cpu") == 1
+    error = capsys.readouterr().err
+    assert "the kernel of layer_norm is wrong" in error and "rule of" not in error
 
 
 def test_train_writes_a_run_folder(tmp_path, capsys):
@@ -86,7 +104,7 @@ def test_train_writes_a_run_folder(tmp_path, capsys):
     assert capsys.readouterr().out == ""
     config = json.loads((tmp_path / "run/config.json").read_text())
     assert (config["format_version"], config["model"]["d_model"], config["training"]["split"]) == (
-        1,
+        2,
         16,
         1,
     )

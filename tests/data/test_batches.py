@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,3 +54,21 @@ def test_the_copy_task():
     pairs = copy_task.draw(300, [0], reverse=True)
     assert {len(src.split()) for src, _ in pairs} == set(range(1, 11))
     assert all(src.split() == tgt.split()[::-1] for src, tgt in pairs)
+
+
+@pytest.mark.parametrize("sentences", [None, 7])
+def test_batches_come_in_a_new_order_each_epoch_and_none_is_lost(sentences):
+    corpus = corpus_of([(n, n) for n in range(1, 61)])
+    plans = [corpus.epoch([seed], 100, sentences) for seed in (0, 0, 1)]
+    firsts = [[int(rows.min()) for rows in plan] for plan in plans]
+    assert firsts[0] == firsts[1] != firsts[2] and firsts[0] != sorted(firsts[0])
+    assert sorted(np.concatenate(plans[0])) == list(range(60))
+
+
+def test_the_copy_task_validates_on_new_sequences():
+    data = copy_task.dataset(300, 1)
+    long = {src for src, _ in data.valid_pairs if len(src) > 12}
+    trained_on = {
+        data.tokenizer.decode(row[row > 3]) for row in data.train.src.padded(np.arange(300))
+    }
+    assert len(long) > 40 and not long & trained_on

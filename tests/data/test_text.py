@@ -7,7 +7,7 @@ import pytest
 from minitransformer import InputError
 from minitransformer.data import dataset, text
 from minitransformer.data.tokenizers import Subwords
-from minitransformer.tokens import END, UNKNOWN
+from minitransformer.support.tokens import END, UNKNOWN
 
 from ..helpers import number_pairs
 
@@ -125,3 +125,13 @@ def test_a_held_out_split_is_apart_from_the_training_pairs():
     train, valid = dataset.hold_out(pairs, notes.append)
     assert len(valid) == 5 and sorted(train + valid) == sorted(pairs)
     assert "holding out 5 of the 100" in notes[0]
+
+
+def test_at_most_a_thousand_pairs_are_held_out():
+    assert len(dataset.hold_out([("a", "b")] * 30_000, print)[1]) == 1000
+
+
+def test_the_digest_tells_any_two_corpora_apart():
+    a, b = ("a", "b"), ("c", "d")
+    corpora = [([a], [b]), ([b], [a]), ([a, b], []), ([("a", "x")], [b]), ([("x", "b")], [b])]
+    assert len({dataset.digest_of(*groups) for groups in corpora}) == len(corpora)

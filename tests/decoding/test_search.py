@@ -8,7 +8,7 @@ from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.cache import CachedDecoder
 from minitransformer.decoding.greedy import greedy
 from minitransformer.nn import functional as F
-from minitransformer.tokens import END, START
+from minitransformer.support.tokens import END, START
 
 from ..helpers import assert_close, padded_ids, small_model
 
@@ -131,4 +131,50 @@ def test_greedy_waits_for_the_device_once_a_token(cupy, kernels):
     with mt.use_kernels(kernels):
         decoder = CachedDecoder(model.to("cuda"), SRC)
         assert greedy(decoder, LIMITS) == expected
+    assert cupy.counts["waits"] == decoder.length > 1
+
+
+def test_search_never_writes_padding_or_start():
+    def decoder():
+        return Scripted(lambda prefix: {START: 0.4, END if prefix else A: 0.1})
+
+    assert greedy(decoder(), np.array([5])) == [[A]]
+    assert beam_search(decoder(), np.array([5]), 2)[0][0].tokens == [A]
+
+
+def test_a_beam_that_has_fallen_behind_stops_early():
+    decoder = Scripted(lambda prefix: {END: 0.6, A: 0.4} if prefix else {A: 0.5, B: 0.5})
+    beam_search(decoder, np.array([50]), beam=2, alpha=1.0)
+    assert len(decoder.seen) == 2
+
+
+def test_a_beam_stays_full_when_all_its_hypotheses_could_end():
+    def script(prefix):
+        return {END: 0.4, A: 0.38, B: 0.1} if prefix else {A: 0.55, B: 0.45}
+
+    decoder = Scripted(script)
+    beam_search(decoder, np.array([10]), beam=2, alpha=8.0, offset=0, n_best=2)
+    assert decoder.seen[2] == [(A, A), (B, A)]
+
+
+def test_search_has_no_dropout_and_leaves_the_mode_alone():
+    model = varied_model(dropout=0.5)
+    expected = greedy(CachedDecoder(model, SRC), LIMITS)
+    model.train().encoder.eval()
+    assert greedy(CachedDecoder(model, SRC), LIMITS) == expected
+    assert model.decoder.layers[0].training and not model.encoder.layers[0].training
+
+
+def test_a_cache_takes_several_tokens_at_once_and_refuses_a_graph(device):
+    model, tgt, cache = varied_model(window=3).to(device), padded_ids([6] * 6, 1, 6), mt.nn.Cache()
+    with mt.no_grad():
+        parts = [model(SRC, tgt[:, a:b], cache=cache) for a, b in ((0, 3), (3, 4), (4, 6))]
+    assert_close(mt.concatenate(parts, axis=1), model(SRC, tgt), 1e-10)
+    with pytest.raises(mt.InputError, match="no_grad"):
+        model(SRC, tgt, cache=mt.nn.Cache())
+
+
+def test_beam_search_waits_for_the_device_once_a_token(cupy):
+    decoder = CachedDecoder(varied_model().to("cuda"), SRC)
+    beam_search(decoder, LIMITS, 3)
     assert cupy.counts["waits"] == decoder.length > 1

@@ -72,12 +72,12 @@ def test_the_fused_loss_over_several_blocks(scale):
     compare(lambda x, w: F.linear_kl(x, w, targets, 0.1, 0), [(1300, 6), (40, 6)], scale=scale)
 
 
-@pytest.mark.parametrize(("size", "count"), [(8000, 7), (1003, 1), (1003, 15), (130, 7)])
+@pytest.mark.parametrize(("size", "count"), [(8000, 7), (1003, 1), (1003, 15), (260, 7)])
 @pytest.mark.parametrize("offset", [0, -300])
 def test_best_tokens(size, count, offset):
     logits = offset + RNG.standard_normal((41, size)).astype(np.float32)
     logits[0, -1] += 9  # past the last whole fold
-    logits[1, :: size // 16] += 9  # many of the best in one column
+    logits[1, :: size // 32] += 9  # many of the best in one column
     fast = kernels.KERNELS["cpu"]["best_tokens"](logits, count=count)
     with mt.use_kernels(False):
         for a, b in zip(fast, best_tokens(logits, count=count), strict=True):
@@ -99,20 +99,26 @@ def test_a_failing_kernel_raises_and_the_switch_avoids_it(monkeypatch):
     "changes", [{}, {"norm_first": False}, {"window": 2}, {"positions": "learned"}], ids=str
 )
 @pytest.mark.parametrize("widths", [[1], [3], [2, 4, 1]])
-def test_the_in_place_decoder_matches_the_readable_one(changes, widths):
+@pytest.mark.parametrize("activation", ["relu", "gelu_tanh"])
+def test_the_decoding_kernels_match_the_rules(changes, widths, activation):
     """Through random reorderings, with sentences leaving, until the cache has had to grow."""
-    rng, model = np.random.default_rng(0), small_model(**changes).astype(np.float64).eval()
+    rng = np.random.default_rng(0)
+    model = small_model(**changes, activation=activation).astype(np.float64)
     for parameter in model.parameters():
         parameter.data += 0.1 * rng.standard_normal(parameter.shape)
     src = padded_ids([5, 2, 7, 3, 6, 1, 4, 4])
-    fast, readable = cache.start(model, src, 4), cache.CachedDecoder(model, src)
-    assert type(fast) is not type(readable)
+    fast, readable = cache.CachedDecoder(model, src), cache.CachedDecoder(model, src)
     count, width = len(src), 1
     for step in range(22):
         tokens = rng.integers(1, 11, (count, width))
-        assert_close(fast.step(tokens), readable.step(tokens), 1e-11)
-        staying = np.sort(rng.permutation(count)[: count - 2 * (step % 6 == 3 and count > 2)])
+        logits = fast.step(tokens)
+        with mt.use_kernels(False):
+            assert_close(logits, readable.step(tokens), 1e-11)
+        staying = rng.permutation(count)[: count - 2 * (step % 6 == 3 and count > 2)]
         origins = rng.integers(0, width, (len(staying), widths[step % len(widths)]))
         count, width = origins.shape
         fast.select(staying, origins)
-        readable.select(staying, origins)
+        with mt.use_kernels(False):
+            readable.select(staying, origins)
+    assert [bool(x) for x in fast.cache.kernels.values()] == [activation == "relu"] * 2
+    assert not readable.cache.kernels

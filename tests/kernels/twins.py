@@ -3,8 +3,9 @@
 import numpy as np
 
 import minitransformer as mt
-from minitransformer import kernels, streams
-from minitransformer.autograd.tensor import setting
+from minitransformer import kernels
+from minitransformer.support import streams
+from minitransformer.support.modes import temporarily
 
 from ..helpers import assert_close, host, leaf
 
@@ -21,7 +22,7 @@ def compare(f, shapes, device="cpu", dtype=np.float32, scale=1.0):
         (True, [leaf(x, device, dtype) for x in arrays]),
         (False, [leaf(host(x)) for x in arrays]),
     ):
-        with mt.use_kernels(fast), streams.using(0), setting(kernels.picked, log):
+        with mt.use_kernels(fast), streams.using(0), temporarily(kernels.log, log):
             out = f(*inputs)
             out.backward(host(normal(out.shape, 99)))
         results.append([out, *(x.grad for x in inputs)])

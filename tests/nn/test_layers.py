@@ -3,8 +3,9 @@ import pytest
 import torch
 
 import minitransformer as mt
-from minitransformer import nn, streams
+from minitransformer import nn
 from minitransformer.nn import functional as F
+from minitransformer.support import streams
 
 from ..helpers import assert_close, host, leaf
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from minitransformer.training.folder import Folder
+from minitransformer.runs.folder import Folder
 
 from ..helpers import assert_close, command, refusal, run, spawn, train_args
 from .test_resume import outcome
@@ -53,7 +53,7 @@ AT_STEP_3_ON_RANK_1 = """
 from minitransformer.training.step import Stepper
 step = Stepper.step
 def failing(self, batch, number):
-    if number == 3 and self.team.rank == 1:
+    if number == 3 and self.ranks.rank == 1:
         {}
     return step(self, batch, number)
 Stepper.step = failing

@@ -13,10 +13,12 @@ import pytest
 import safetensors.numpy
 
 import minitransformer as mt
-from minitransformer.training import files, validation
-from minitransformer.training.folder import Folder
+from minitransformer.runs import files
+from minitransformer.runs.folder import Folder
+from minitransformer.training import history
+from minitransformer.training.history import Result
 from minitransformer.training.step import Stepper
-from minitransformer.training.validation import Result
+from minitransformer.training.tasks import Translation
 
 from ..helpers import ROOT, refusal, run, spawn, train_args, write_corpus
 
@@ -130,7 +132,7 @@ LAST = "checkpoints/step-00000004.safetensors"
         (lambda d: shutil.copy(d / "other" / LAST, d / "run" / LAST), "not one of this run's"),
         (lambda d: truncate(d / "run/tokenizer.model"), "tokenizer.model is truncated"),
         (lambda d: truncate(d / "run/config.json"), "config.json is damaged"),
-        (lambda d: edit_config(d, format_version=2), "format version 2.*upgrade"),
+        (lambda d: edit_config(d, format_version=99), "format version 99.*upgrade"),
         (lambda d: write_corpus(d, seed=1), "data has changed"),
         (lambda d: shutil.rmtree(d / "run/checkpoints"), "no checkpoint left"),
     ],
@@ -192,7 +194,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(started):
 
 
 def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(started, capsys, monkeypatch):
-    monkeypatch.setattr(Stepper, "rate", lambda self: 1e38)
+    monkeypatch.setattr(Stepper, "rate", lambda self, update: 1e38)
     before = contents(started / "run/checkpoints")
     error = refusal(capsys, *train_args(started), "--resume")
     assert "not finite" in error and "step 4 is whole" in error
@@ -203,11 +205,11 @@ def scripted_validation(monkeypatch, scores):
     """Each validation gets the next score. Returns the weights that each was shown."""
     shown, scores = [], iter(scores)
 
-    def validate(weights, step, *_):
-        shown.append({name: x.copy() for name, x in weights.items()})
-        return Result(step, 1.0, next(scores))
+    def validate(self, model):
+        shown.append(model.state_dict())
+        return 1.0, next(scores)
 
-    monkeypatch.setattr(validation, "validate", validate)
+    monkeypatch.setattr(Translation, "validate", validate)
     return shown
 
 
@@ -222,6 +224,12 @@ def test_early_stopping_the_best_and_the_average(tmp_path, monkeypatch, score_of
     for name, value in safetensors.numpy.load_file(folder.model).items():
         assert np.array_equal(value, shown[winner][name])
         assert np.array_equal(shown[-1][name], (shown[4][name] + shown[5][name]) / 2)
+
+
+def test_the_loss_breaks_a_tie_and_counts_as_a_gain():
+    results = [Result(1, 3.0, 5), Result(2, 2.0, 5), Result(3, 1.0, 4), Result(4, 1.5, 4)]
+    assert history.best_of(results).step == 2
+    assert [history.out_of_patience(results, patience) for patience in (0, 1, 2)] == [0, 1, 0]
 
 
 def test_a_gpu_run_opens_and_resumes_with_no_cupy(tmp_path, cupy, monkeypatch):

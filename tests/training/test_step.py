@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer import optim, workers
 from minitransformer.data.batches import Batch
+from minitransformer.runs.settings import Settings
+from minitransformer.support import workers
 from minitransformer.training import precision, start
-from minitransformer.training.ranks import Team
-from minitransformer.training.settings import Settings
+from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
+from minitransformer.training.tasks import Translation
 
 from .. import standin
 from ..conftest import pretending
@@ -25,8 +26,21 @@ BATCH = Batch(padded_ids([2, 3, 5, 6, 6, 7]), padded_ids([1, 2, 2, 7, 6, 8], 1))
 def stepping(device="cpu", model=None, **settings):
     mt.manual_seed(0)
     settings = Settings(**{"workers": 1, "split": 1, "warmup": 5, "lr_factor": 0.1, **settings})
-    with workers.threads(settings.workers) as threads:
-        yield Stepper(small_model(**model or {}), settings, device, threads, Team())
+    with workers.threads(settings.workers):
+        task = Translation(None, settings)
+        yield Stepper(small_model(**model or {}), task, settings, device, Ranks())
+
+
+def flat(arrays):
+    return np.concatenate([host(x).ravel() for x in arrays])
+
+
+def weights(stepper):
+    return flat(stepper.master.named.values())
+
+
+def means(stepper):
+    return flat(state["mean"] for state in stepper.optimizer.state.values())
 
 
 def trained(steps=3, **options):
@@ -38,25 +52,48 @@ def trained(steps=3, **options):
 @pytest.mark.parametrize("split", [1, 2, 4, 50])
 def test_accumulation_equals_the_large_batch(device, split):
     with stepping(device, split=split) as stepper:
-        stepper.sum_gradients(BATCH, 1)
+        total = stepper.summed_gradients(BATCH, 1)
     mt.manual_seed(0)
     model = small_model()
     loss = model.loss(BATCH.src, BATCH.inputs, BATCH.targets)
     loss.backward()
     expected = np.concatenate([*(x.grad.ravel() for x in model.parameters()), [loss.item()]])
-    assert_close(stepper.total, expected, 1e-6)
+    assert_close(flat(total), expected, 1e-6)
 
 
-@pytest.mark.parametrize("clip", [None, 0.1])
-def test_the_flat_update_is_optim_adam(device, clip):
-    with stepping(device, clip_norm=clip) as stepper:
-        twin = mt.tensor(stepper.flat.master, requires_grad=True)
-        adam = optim.Adam([twin], lambda n: optim.noam_rate(n, 16, 0.1, 5), max_grad_norm=clip)
-        for number in range(3):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_frozen_and_unused_parameters_are_left_alone(device, precision):
+    def train(model):
+        settings = Settings(split=2, warmup=5, clip_norm=0.1, precision=precision)
+        stepper = Stepper(model, Translation(None, settings), settings, device, Ranks())
+        for number in range(2):
             stepper.step(BATCH, number)
-            twin.grad = mt.tensor(stepper.total[:-1]).data
-            adam.step()
-    assert_close(stepper.flat.master, twin, 1e-6)
+        return stepper.master.arrays()
+
+    results = []
+    for unused in (False, True):
+        mt.manual_seed(0)
+        model = small_model()
+        model.encoder.layers[0].linear1.weight.requires_grad = False
+        if unused:
+            model.encoder.spare = mt.nn.Linear(2, 2)
+        before = model.state_dict()
+        results.append(train(model))
+    still = {name for name, x in results[1].items() if np.array_equal(x, before[name])}
+    assert still == {
+        "encoder.layers.0.linear1.weight",
+        "encoder.spare.weight",
+        "encoder.spare.bias",
+    }
+    assert all(np.array_equal(x, results[1][name]) for name, x in results[0].items())
+
+
+def test_checkpointing_runs_each_layer_twice():
+    calls = []
+    with stepping(checkpoint_activations=True) as stepper:
+        stepper.model.decoder.layers[1].norm1.forward_hooks = (lambda *_: calls.append(1),)
+        stepper.step(BATCH, 1)
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize(
@@ -66,7 +103,7 @@ def test_the_flat_update_is_optim_adam(device, clip):
 )
 def test_given_the_split_any_workers_train_the_same_bits(how):
     options = {"split": 4, "clip_norm": 0.5, "model": {"dropout": 0.2, "attention_dropout": 0.1}}
-    assert_close(trained(**options, **how)[0].flat.master, trained(**options)[0].flat.master, 0)
+    assert_close(weights(trained(**options, **how)[0]), weights(trained(**options)[0]), 0)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +119,9 @@ def test_given_the_split_any_workers_train_the_same_bits(how):
     ],
 )
 def test_default_workers_and_split(cores, ranks, given, expected):
-    team = Team()
-    team.cores, team.size = cores, ranks
-    _, settings = start.settle(given, None, "cpu", team)
+    job = Ranks()
+    job.cores, job.size = cores, ranks
+    _, settings = start.final_settings(given, None, "cpu", job)
     assert (settings.workers, settings.split) == expected
 
 
@@ -110,11 +147,13 @@ def test_a_tiny_step_on_the_device_never_waits(cupy, kernels, precision):
     tiny = {"encoder_layers": 4, "decoder_layers": 4, "d_model": 128, "d_ff": 256, "heads": 4}
     options = {"model": {**tiny, "dropout": 0.1}, "clip_norm": 1.0, "precision": precision}
     with mt.use_kernels(kernels), stepping("cuda", **options) as stepper:
-        cupy.counts.clear()
-        loss = stepper.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), 1)
+        for number in (1, 2):  # the first also makes Adam's averages
+            cupy.counts.clear()
+            loss = stepper.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
+            assert cupy.counts["waits"] == 0
     print(dict(cupy.counts))
     assert cupy.counts["waits"] == cupy.counts["float64"] == 0
-    assert 300 < cupy.counts["launches"] <= (600 if kernels else 4000)
+    assert 300 < cupy.counts["launches"] <= (600 if kernels else 4500)
     assert 0 < float(loss) < 10
 
 
@@ -122,9 +161,11 @@ def test_a_tiny_step_on_the_device_never_waits(cupy, kernels, precision):
 def test_16_bit_training_follows_float32(device, name, dtype):
     stepper, losses = trained(8, device=device, precision=name, clip_norm=1.0)
     assert all(x.dtype == dtype for x in stepper.model.parameters())
-    assert stepper.flat.master.dtype == stepper.flat.square.dtype == np.float32
-    assert (host(stepper.flat.master) != host(stepper.flat.working)).any()
-    taken = losses[-stepper.updates :]  # float16 skips its first steps, while the scale settles
+    assert all(x.dtype == np.float32 for x in stepper.master.named.values())
+    assert (weights(stepper) != flat(stepper.model.parameters())).any()
+    taken = losses[
+        -stepper.optimizer.steps :
+    ]  # float16 skips its first steps, while the scale settles
     assert len(taken) >= 4 and taken[-1] < taken[0] - 0.2
     assert_close(taken, trained(len(taken), clip_norm=1.0)[1], 0.02)
 
@@ -132,16 +173,16 @@ def test_16_bit_training_follows_float32(device, name, dtype):
 def test_an_overflowing_step_is_skipped_and_the_scale_adapts(device, monkeypatch):
     monkeypatch.setattr(precision.LossScale, "PATIENCE", 2)
     with stepping(device, precision="fp16") as stepper:
-        before, stepper.scale.value = host(stepper.flat.master), 2.0**30
+        scale, optimizer = stepper.master.scale, stepper.optimizer
+        before, scale.value = weights(stepper), 2.0**30
         stepper.step(BATCH, 1)
-        assert (stepper.scale.value, stepper.updates) == (2.0**29, 0)
-        assert_close(stepper.flat.master, before, 0)
-        assert not host(stepper.flat.mean).any()
-        stepper.scale.value = 64.0
+        assert (scale.value, optimizer.steps, optimizer.state) == (2.0**29, 0, {})
+        assert_close(weights(stepper), before, 0)
+        scale.value = 64.0
         stepper.step(BATCH, 2)
-        assert_close(stepper.flat.mean, trained(1)[0].flat.mean, 1e-3)  # the scale was undone
+        assert_close(means(stepper), means(trained(1)[0]), 1e-3)  # the scale was undone
         stepper.step(BATCH, 3)
-        assert (stepper.scale.value, stepper.updates) == (128, 2)
+        assert (scale.value, optimizer.steps) == (128, 2)
 
 
 def test_16_bit_sums_are_taken_in_float32(device):

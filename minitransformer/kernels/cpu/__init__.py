@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, decoder, layers, loss, optim, search
+from . import attention, cache, folding, layers, loss, optim, search
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
@@ -15,8 +15,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "attention": attention.attention,
     "multi_head_attention": attention.multi_head_attention,
     "linear_kl": loss.linear_kl,
-    "adam": optim.adam,
-    "sum_of_squares": optim.sum_of_squares,
-    "decoder_for": decoder.decoder_for,
+    "adam_for_each": optim.adam_for_each,
+    "squared_norm": optim.squared_norm,
+    "append": cache.append,
+    "take_rows": cache.take_rows,
+    "decoder_layer": folding.decoder_layer,
     "best_tokens": search.best_tokens,
 }

@@ -14,11 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ... import streams
-from ...masks import Mask
-from .common import column_sums, supported
+from ...autograd.tensor import paused
+from ...nn.masks import Mask
+from ...support import streams
+from .common import BLAS_TYPES, column_sums, supported
 
 BLOCK = 128  # queries in a block
+FEW = 16  # queries
+LOWEST = {dtype: np.finfo(dtype).min for dtype in BLAS_TYPES}
 
 
 def attention(
@@ -42,6 +45,14 @@ def multi_head_attention(
 ) -> Any:
     if not supported(*packed):
         return NotImplemented
+    if len(packed) == 2 and packed[0].shape[1] <= FEW and not rate and paused.get() >= 0:
+        q, kv = packed
+        out = few_queries(q * (q.shape[2] // heads) ** -0.5, heads_of(kv, heads), mask)
+        return out, lambda grad: in_heads(packed, heads, mask, rate, seed)[1](grad)
+    return in_heads(packed, heads, mask, rate, seed)
+
+
+def in_heads(packed: tuple[np.ndarray, ...], heads: int, mask: Mask, rate: float, seed: int) -> Any:
     d_k = sum(x.shape[-1] for x in packed) // (3 * heads)
 
     def views(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -59,6 +70,40 @@ def multi_head_attention(
         return grads
 
     return out, pullback
+
+
+def heads_of(kv: np.ndarray, heads: int) -> np.ndarray:
+    """K and V side by side, as a view of shape (batch, 2, heads, keys, d_k)."""
+    return kv.reshape(*kv.shape[:2], 2, heads, -1).transpose(0, 2, 3, 1, 4)
+
+
+def few_queries(q: np.ndarray, kv: np.ndarray, mask: Mask) -> np.ndarray:
+    """A step of decoding, which keeps nothing. `q` is already divided by √d_k."""
+    (batch, queries, d), (heads, keys), k, v = q.shape, kv.shape[2:4], kv[:, 0], kv[:, 1]
+    scores = np.empty((keys, batch, heads, queries), q.dtype)
+    q = q.reshape(batch, queries, heads, -1).transpose(0, 2, 3, 1)
+    np.matmul(k, q, out=scores.transpose(1, 2, 0, 3))
+    causal_only = mask.before is None and (
+        mask.after is None or mask.after + mask.offset >= keys - 1
+    )
+    if causal_only and (mask.array is None or mask.array.dtype == bool):
+        if mask.array is not None and not mask.array.all():
+            np.copyto(scores, -np.inf, where=~mask.array.transpose(3, 0, 1, 2))
+    else:
+        scores += np.array(mask.bias(slice(0, queries), slice(0, keys), q), ndmin=4).transpose(
+            3, 0, 1, 2
+        )
+    softmax_of_columns(scores.reshape(keys, -1))
+    out = np.empty((batch, queries, heads, d // heads), q.dtype)
+    np.matmul(scores.transpose(1, 2, 3, 0), v, out=out.transpose(0, 2, 1, 3))
+    return out.reshape(batch, queries, d)
+
+
+def softmax_of_columns(x: np.ndarray) -> None:
+    """In place. The two floors turn a query that sees no key into zeros."""
+    x -= np.maximum.reduce(x, initial=LOWEST[x.dtype])
+    np.exp(x, out=x)
+    x *= 1 / np.maximum(column_sums(x), 0.5)
 
 
 def attend(
@@ -81,11 +126,7 @@ def attend(
         weights *= scale
         bias = mask.bias(rows, columns, q)
         weights += bias.reshape((1,) * (q.ndim - bias.ndim) + bias.shape).transpose(keys_first)
-        flat = weights.reshape(len(weights), -1)
-        # The two floors turn a query that sees no key into zeros.
-        flat -= np.maximum(flat.max(axis=0), np.finfo(q.dtype).min)
-        np.exp(flat, out=flat)
-        flat *= 1 / np.maximum(column_sums(flat), 0.5)
+        softmax_of_columns(weights.reshape(len(weights), -1))
         if not rate:
             return weights, None
         numbers = np.arange(math.prod(batch) * queries, dtype=np.uint64).reshape(*batch, queries)
@@ -131,7 +172,9 @@ def blocks_of(queries: int, keys: int, mask: Mask) -> list[tuple[slice, slice]]:
     blocks = []
     for start in range(0, queries, BLOCK):
         stop = min(start + BLOCK, queries)
-        first = 0 if mask.before is None else min(max(start - mask.before, 0), keys - 1)
-        last = keys if mask.after is None else min(stop + mask.after, keys)
+        first = 0 if mask.before is None else start + mask.offset - mask.before
+        last = keys if mask.after is None else stop + mask.offset + mask.after
+        first = min(max(first, 0), keys - 1)
+        last = min(max(last, first + 1), keys)
         blocks.append((slice(start, stop), slice(first, last)))
     return blocks

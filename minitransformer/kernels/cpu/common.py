@@ -29,5 +29,10 @@ def row_sums(x: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=64)
+def averager(length: int, dtype: np.dtype) -> np.ndarray:
+    return np.full(length, 1 / length, dtype)
+
+
+@functools.lru_cache(maxsize=64)
 def ones(length: int, dtype: np.dtype) -> np.ndarray:
     return np.ones(length, dtype)

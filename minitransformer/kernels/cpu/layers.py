@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import streams
-from .common import column_sums, supported
+from ...support import streams
+from .common import averager, column_sums, supported
 
 LARGE_WEIGHT = 1 << 18  # elements; below this, copying a row costs about what multiplying it does
 
@@ -64,8 +64,8 @@ def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: floa
         return NotImplemented
     shape, width = x.shape, len(weight)
     x = x.reshape(-1, width)
-    n = x - (x @ np.full(width, 1 / width, x.dtype))[:, None]
-    inverse_sigma = 1 / np.sqrt(np.einsum("ij,ij->i", n, n) / width + eps)[:, None]
+    n = x - (x @ averager(width, x.dtype))[:, None]
+    inverse_sigma = ((np.vecdot(n, n) * (1 / width) + eps) ** -0.5)[:, None]
     n *= inverse_sigma
     y = n * weight
     y += bias
@@ -74,11 +74,11 @@ def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: floa
         dy = grad.reshape(-1, width)
         scratch = dy * n
         dweight = column_sums(scratch)
-        averager = weight / width  # mean(dy·w) is dy @ averager
-        np.multiply(n, (scratch @ averager)[:, None], out=scratch)
+        shares = weight / width  # mean(dy·w) is dy @ shares
+        np.multiply(n, (scratch @ shares)[:, None], out=scratch)
         dx = dy * weight
         dx -= scratch
-        dx -= (dy @ averager)[:, None]
+        dx -= (dy @ shares)[:, None]
         dx *= inverse_sigma
         return dx.reshape(shape), dweight, column_sums(dy)
 
@@ -101,8 +101,10 @@ def dropout(x: np.ndarray, *, rate: float, seed: int) -> Any:
 
 
 def add_dropout(x: np.ndarray, y: np.ndarray, *, rate: float, seed: int) -> Any:
-    if not supported(x, y) or not rate or x.shape != y.shape:
+    if not supported(x, y) or x.shape != y.shape:
         return NotImplemented
+    if not rate:
+        return x + y, lambda grad: (grad, grad)
     out, pullback = dropout(y, rate=rate, seed=seed)
     out += x
     return out, lambda grad: (grad, *pullback(grad))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd.tensor import paused
-from ...smoothing import SmoothedTarget
+from ...nn.smoothing import SmoothedTarget
 from .common import column_sums, row_sums, supported
 
 ROWS = 512  # tokens whose logits exist at one time

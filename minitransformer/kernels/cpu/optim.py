@@ -5,43 +5,54 @@ from typing import Any
 
 import numpy as np
 
+from ...optim.rules import Update
+from ...support import workers
 from .common import supported
 
 SLICE = 1 << 16
 
 
-def adam(
-    weight: np.ndarray,
-    grad: np.ndarray,
-    mean: np.ndarray,
-    square: np.ndarray,
-    *,
-    scale: Any,
-    lr: float,
-    betas: tuple[float, float],
-    eps: float,
-    step: int,
-) -> Any:
-    arrays = weight, grad, mean, square
-    if not supported(*arrays) or not all(x.flags.c_contiguous for x in arrays):
-        return NotImplemented
-    beta1, beta2 = betas
-    scale, correction = float(scale), math.sqrt(1 - beta2**step)
-    buffer = np.empty(min(SLICE, weight.size), weight.dtype)
-    for start in range(0, weight.size, SLICE):
-        w, g, m, v = (x.reshape(-1)[start : start + SLICE] for x in arrays)
-        scratch = buffer[: len(w)]
-        m *= beta1
-        m += np.multiply(g, (1 - beta1) * scale, out=scratch)
-        v *= beta2
-        v += np.square(np.multiply(g, math.sqrt(1 - beta2) * scale, out=scratch), out=scratch)
-        np.sqrt(v, out=scratch)
-        scratch += eps * correction
-        np.divide(m, scratch, out=scratch)
-        scratch *= lr * correction / (1 - beta1**step)
-        w -= scratch
+def adam_for_each(*weights: np.ndarray, updates: list[Update], **shared: Any) -> Any:
+    large: list[Any] = []
+    small: list[Any] = []
+    for weight, u in zip(weights, updates, strict=True):
+        written = weight, u.mean, u.square
+        if not supported(*written, u.grad) or not all(x.flags.c_contiguous for x in written):
+            return NotImplemented
+        flat = [x.reshape(-1) for x in (*written, u.grad)]
+        for start in range(0, weight.size, SLICE):
+            piece = (u, *(x[start : start + SLICE] for x in flat))
+            (large if weight.size >= SLICE // 2 else small).append(piece)
+
+    def update(pieces: list[Any]) -> None:
+        for piece in pieces:
+            adam(*piece, **shared)
+
+    # Small arrays stay in one thread: several would only pass the GIL back and forth.
+    pool = workers.current()
+    pool.map(update, [large[i :: pool.size] for i in range(pool.size)])
+    update(small)
     return None
 
 
-def sum_of_squares(x: np.ndarray) -> Any:
-    return np.vdot(x, x) if supported(x) else NotImplemented
+def adam(
+    u: Update, w: Any, m: Any, v: Any, g: Any, *, scale: Any, betas: tuple[float, float], eps: float
+) -> None:
+    beta1, beta2 = betas
+    scale, correction = float(scale), math.sqrt(1 - beta2**u.step)
+    scratch = g * ((1 - beta1) * scale)
+    m *= beta1
+    m += scratch
+    v *= beta2
+    v += np.square(np.multiply(g, math.sqrt(1 - beta2) * scale, out=scratch), out=scratch)
+    np.sqrt(v, out=scratch)
+    scratch += eps * correction
+    np.divide(m, scratch, out=scratch)
+    scratch *= u.lr * correction / (1 - beta1**u.step)
+    if u.weight_decay:
+        w *= 1 - u.lr * u.weight_decay
+    w -= scratch
+
+
+def squared_norm(*grads: np.ndarray) -> Any:
+    return sum(np.vdot(x, x) for x in grads) if supported(*grads) else NotImplemented

@@ -6,8 +6,8 @@ import numpy as np
 
 from .common import row_sums, supported
 
-FOLDS = 16
-ROWS = 32
+FOLDS = 32
+ROWS = 32  # at a time, so that each is read from memory once
 SAFE_LOGIT = 50  # a row's maximum within this needs no shift to keep its exponentials in range
 
 
@@ -17,26 +17,30 @@ def best_tokens(logits: np.ndarray, *, count: int) -> Any:
     width = size // FOLDS
     if not supported(logits) or width <= count:
         return NotImplemented
-    if count == 1:
-        ids = logits.argmax(axis=1)[:, None]
-    else:
-        maxima = logits[:, : FOLDS * width].reshape(rows, FOLDS, width).max(axis=1)
-        columns = np.sort(np.argpartition(maxima, -count, axis=1)[:, -count:], axis=1)
-        folded = (columns[:, None, :] + width * np.arange(FOLDS)[:, None]).reshape(rows, -1)
-        rest = np.broadcast_to(np.arange(FOLDS * width, size), (rows, size % FOLDS))
-        ids = np.concatenate([folded, rest], axis=1)
-        order = np.argsort(-np.take_along_axis(logits, ids, axis=1), axis=1, kind="stable")
-        ids = np.take_along_axis(ids, order[:, :count], axis=1)
-    best = np.take_along_axis(logits, ids, axis=1)
-    return best - log_sum_exp(logits, best[:, :1]), ids
+    maxima, log_sums = np.empty((rows, width), logits.dtype), np.empty(rows, logits.dtype)
+    buffer = np.empty_like(logits[:ROWS])
+    for start in range(0, rows, ROWS):
+        some = slice(start, start + ROWS)
+        block = logits[some]
+        block[:, : FOLDS * width].reshape(-1, FOLDS, width).max(axis=1, out=maxima[some])
+        log_sums[some] = log_sum_exp(block, maxima[some], buffer[: len(block)])
+
+    columns = np.sort(np.argpartition(maxima, -count, axis=1)[:, -count:], axis=1)
+    folded = (columns[:, None, :] + width * np.arange(FOLDS)[:, None]).reshape(rows, -1)
+    rest = np.broadcast_to(np.arange(FOLDS * width, size), (rows, size % FOLDS))
+    ids, each = np.concatenate([folded, rest], axis=1), np.arange(rows)
+    values = logits.reshape(-1).take(ids + size * each[:, None])
+    best, best_ids = np.empty((rows, count), logits.dtype), np.empty((rows, count), int)
+    for i in range(count):  # so few that this beats a sort
+        place = values.argmax(axis=1)
+        best[:, i], best_ids[:, i] = values[each, place], ids[each, place]
+        values[each, place] = -np.inf
+    return best - log_sums[:, None], best_ids
 
 
-def log_sum_exp(logits: np.ndarray, top: np.ndarray) -> np.ndarray:
-    """A few rows at a time, so that the exponentials never leave the cache."""
-    shifts = np.abs(top).max() > SAFE_LOGIT
-    buffer, sums = np.empty_like(logits[:ROWS]), np.empty_like(top)
-    for start in range(0, len(logits), ROWS):
-        rows = slice(start, start + ROWS)
-        block = logits[rows] - top[rows] if shifts else logits[rows]
-        sums[rows, 0] = row_sums(np.exp(block, out=buffer[: len(block)]))
-    return np.log(sums) + top * shifts
+def log_sum_exp(block: np.ndarray, maxima: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+    unfolded = block[:, FOLDS * maxima.shape[1] :]
+    top = np.maximum(maxima.max(axis=1), unfolded.max(axis=1, initial=-np.inf))
+    if np.abs(top).max() <= SAFE_LOGIT:
+        return np.log(row_sums(np.exp(block, out=buffer)))
+    return np.log(row_sums(np.exp(block - top[:, None], out=buffer))) + top

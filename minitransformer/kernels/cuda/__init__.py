@@ -19,7 +19,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "attention": attention.attention,
     "multi_head_attention": attention.multi_head_attention,
     "label_smoothed_kl": loss.label_smoothed_kl,
-    "adam": optim.adam,
-    "sum_of_squares": optim.sum_of_squares,
-    "accumulate": optim.accumulate,
+    "adam_for_each": optim.adam_for_each,
+    "squared_norm": optim.squared_norm,
+    "pack": optim.pack,
 }

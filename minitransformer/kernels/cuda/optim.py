@@ -2,67 +2,74 @@
 
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ... import backend
-from ...backend import Array
+from ...optim.rules import Update
+from ...support import backend
+from ...support.backend import Array
 from .launch import accumulator, blocks_for, dense, empty, launch, supported
 
 MOST_BLOCKS = 256  # for one array; past that, each thread loops
+ELEMENTS_A_THREAD = 8  # of the largest array, so that the many small ones leave few blocks idle
 
 
-def accumulate(total: Array, *parts: Array, overwrite: bool) -> Any:
+def addresses(arrays: Iterable[Array]) -> list[int]:
+    return [x.data.ptr for x in arrays]
+
+
+def blocks_each(arrays: Sequence[Array]) -> int:
+    return min(blocks_for(-(-max(x.size for x in arrays) // ELEMENTS_A_THREAD)), MOST_BLOCKS)
+
+
+def launch_over(name: str, arrays: Sequence[Array], *columns: Iterable[int], **rest: Any) -> None:
+    """Launch with a table of the arrays' sizes, their addresses, and any further columns."""
+    rows = zip((x.size for x in arrays), addresses(arrays), *columns, strict=True)
+    table, each = backend.on_device_of(arrays[0], np.array([*rows], np.int64)), blocks_each(arrays)
+    launch(name, arrays[0].dtype, each * len(arrays), table=table, blocks_each=each, **rest)
+
+
+def pack(*parts: Array) -> Any:
     if not supported(*parts):
         return NotImplemented
-    parts = tuple(map(dense, parts))
-    sizes = [part.size for part in parts]
-    starts = itertools.accumulate(sizes[:-1], initial=0)
-    rows = [(part.data.ptr, start, part.size) for part, start in zip(parts, starts, strict=True)]
-    table = backend.beside(total, np.array(rows, np.int64))
-    each = min(blocks_for(max(sizes)), MOST_BLOCKS)
-    options = {"table": table, "total": total, "blocks_each": each, "overwrite": int(overwrite)}
-    launch("accumulate", parts[0].dtype, each * len(parts), **options)
-    return None
+    *starts, size = itertools.accumulate((part.size for part in parts), initial=0)
+    flat = empty(size, np.float32)
+    launch_over("pack", [*map(dense, parts)], starts, flat=flat)
+    return flat
 
 
-def sum_of_squares(x: Array) -> Any:
-    if not supported(x):
+def squared_norm(*grads: Array) -> Any:
+    if not supported(*grads):
         return NotImplemented
-    partial = empty(min(blocks_for(x.size), 4 * MOST_BLOCKS), accumulator(x.dtype))
-    launch("sum_of_squares", x.dtype, len(partial), x=dense(x), partial=partial, size=x.size)
+    partial = empty(blocks_each(grads) * len(grads), accumulator(grads[0].dtype))
+    launch_over("squared_norm", [*map(dense, grads)], partial=partial)
     return partial.sum()
 
 
-def adam(
-    weight: Array,
-    grad: Array,
-    mean: Array,
-    square: Array,
-    *,
-    scale: Array,
-    lr: float,
-    betas: tuple[float, float],
-    eps: float,
-    step: int,
-) -> Any:
-    if not supported(weight, grad) or mean.dtype != accumulator(weight.dtype):
+def adam_for_each(*weights: Array, updates: list[Update], **shared: Any) -> Any:
+    means, squares = [u.mean for u in updates], [u.square for u in updates]
+    if not supported(*weights, *(u.grad for u in updates)) or not supported(*means, *squares):
         return NotImplemented
-    if not all(x.flags.c_contiguous for x in (weight, mean, square)):
+    wide, (beta1, beta2) = accumulator(weights[0].dtype), shared["betas"]
+    if means[0].dtype != wide or not all(
+        x.flags.c_contiguous for x in (*weights, *means, *squares)
+    ):
         return NotImplemented
-    launch(
-        *("adam", weight.dtype, blocks_for(weight.size)),
-        weight=weight,
-        grad=dense(grad),
-        mean=mean,
-        square=square,
-        scale=backend.namespace("cuda").asarray(scale, mean.dtype),
-        size=weight.size,
-        mean_rate=1 - betas[0],
-        square_rate=1 - betas[1],
-        step_size=lr / (1 - betas[0] ** step),
-        root_correction=math.sqrt(1 - betas[1] ** step),
-        eps=eps,
+    grads, xp = [dense(u.grad) for u in updates], backend.namespace("cuda")
+    factors = [
+        (u.lr / (1 - beta1**u.step), math.sqrt(1 - beta2**u.step), 1 - u.lr * u.weight_decay)
+        for u in updates
+    ]
+    launch_over(
+        "adam",
+        weights,
+        *map(addresses, (grads, means, squares)),
+        factors=xp.asarray(np.array(factors, wide)),
+        scale=xp.asarray(shared["scale"], wide),
+        mean_rate=1 - beta1,
+        square_rate=1 - beta2,
+        eps=shared["eps"],
     )
     return None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from .errors import InputError
-from .fields import check_known, field, validate
+from ..support.errors import InputError
+from ..support.fields import check_known, field, validate
 
 
 @dataclass(frozen=True, kw_only=True)

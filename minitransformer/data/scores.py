@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .errors import require
+from ..support.errors import require
 
 TOKENIZERS = ("13a", "intl", "zh", "char", "none")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from . import backend
-from .autograd.tensor import raw
-from .backend import Array
-from .errors import InputError
+from ..autograd.tensor import raw
+from ..support import backend
+from ..support.backend import Array
+from ..support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Mask:
     array: Array | None = None  # boolean, or floats to add; broadcasts to the scores
     before: int | None = None  # how many earlier positions a query sees; None for all
     after: int | None = None  # how many later ones; 0 makes attention causal
+    offset: int = 0  # query i stands at key i + offset; keys − queries aligns the last of each
 
     def bias(self, queries: slice, keys: slice, like: Array) -> Array:
         """What to add to a block of scores: −∞ where the key is hidden."""
@@ -31,9 +32,8 @@ class Mask:
             block = self.array[..., queries if rows > 1 else ALL, keys if columns > 1 else ALL]
             bias = np.where(block, bias, -np.inf) if block.dtype == bool else bias + block
         if self.before is not None or self.after is not None:
-            ahead = (
-                xp.arange(keys.start, keys.stop) - xp.arange(queries.start, queries.stop)[:, None]
-            )
+            places = xp.arange(queries.start + self.offset, queries.stop + self.offset)
+            ahead = xp.arange(keys.start, keys.stop) - places[:, None]
             if self.before is not None:
                 bias = np.where(ahead >= -self.before, bias, -np.inf)
             if self.after is not None:

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from . import backend, nn
-from .autograd.tensor import Tensor, raw, tensor
+from .. import nn
+from ..autograd.tensor import Tensor, tensor
+from ..nn import checks
+from ..nn import functional as F
+from ..nn.cache import passing
+from ..nn.fusion import postponing
+from ..nn.positions import sinusoids, token_positions
+from ..support import backend
 from .config import Config
-from .nn import checks
-from .nn import functional as F
 
 
 class Transformer(nn.Module):
@@ -50,14 +52,16 @@ class Transformer(nn.Module):
         learned = c.positions == "learned"
         self.positions = nn.Embedding(c.max_positions, c.d_model) if learned else None
 
-    def forward(self, src_ids: Any, tgt_ids: Any) -> Tensor:
+    def forward(self, src_ids: Any, tgt_ids: Any, cache: nn.Cache | None = None) -> Tensor:
         """Logits for the token after each of `tgt_ids`: (batch, target length, vocabulary)."""
-        return self.generator(self.decode(tgt_ids, self.encode(src_ids), src_ids))
+        memory = cache.once(self, lambda: self.encode(src_ids)) if cache else self.encode(src_ids)
+        return self.generator(self.decode(tgt_ids, memory, src_ids, **passing(cache)))
 
     def loss(self, src_ids: Any, tgt_ids: Any, targets: Any, smoothing: float = 0.1) -> Tensor:
-        """`F.label_smoothed_kl(self(src_ids, tgt_ids), targets)`, in less time and memory."""
-        states = self.decode(tgt_ids, self.encode(src_ids), src_ids)
-        return F.linear_kl(states, self.generator.weight, targets, smoothing, self.config.pad_id)
+        """The label-smoothed loss of the logits. `postponing` only saves time and memory."""
+        with postponing(self.generator):
+            logits = self(src_ids, tgt_ids)
+        return F.label_smoothed_kl(logits, targets, smoothing, self.config.pad_id)
 
     def encode(self, src_ids: Any) -> Tensor:
         """The memory that the decoder attends to: (batch, source length, d_model)."""
@@ -65,28 +69,29 @@ class Transformer(nn.Module):
         window = self.config.window
         return self.encoder(x, nn.Mask(self.not_padding(src_ids), before=window, after=window))
 
-    def decode(self, tgt_ids: Any, memory: Tensor, src_ids: Any) -> Tensor:
+    def decode(
+        self, tgt_ids: Any, memory: Tensor, src_ids: Any, cache: nn.Cache | None = None
+    ) -> Tensor:
         """What `generator` turns into logits: (batch, target length, d_model)."""
-        x = self.embed(tgt_ids, self.tgt_embedding)
-        causal = nn.Mask(self.not_padding(tgt_ids), before=self.config.window, after=0)
-        return self.decoder(x, memory, causal, self.not_padding(src_ids))
+        new = checks.batch_of_ids(tgt_ids)
+        ids = cache.extend(self, Tensor(new)).data if cache else new  # the whole target so far
+        start = ids.shape[1] - new.shape[1]
+        x = self.embed(ids, self.tgt_embedding, start)
+        causal = nn.Mask(self.not_padding(ids), before=self.config.window, after=0, offset=start)
+        return self.decoder(x, memory, causal, self.not_padding(src_ids), **passing(cache))
 
     def embed(self, ids: Any, table: nn.Embedding, start: int = 0) -> Tensor:
-        """Token vectors times √d_model, plus the encoding of positions from `start` on."""
-        c, shape = self.config, np.shape(raw(ids))
-        checks.expect(len(shape) == 2 and all(shape), f"ids must be (batch, length), not {shape}")
-        x, stop = table(ids) * math.sqrt(c.d_model), start + shape[1]
+        """Token vectors times √d_model, plus the encoding of their positions, from `start` on."""
+        c, ids = self.config, checks.batch_of_ids(ids)
+        x = table(ids[:, start:]) * math.sqrt(c.d_model)
+        places = token_positions(ids != c.pad_id)[:, start:]
         if self.positions:
-            checks.expect(
-                stop <= c.max_positions,
-                f"{stop} tokens do not fit the {c.max_positions} learned positions",
-            )
-            where = self.positions(np.arange(start, stop))
+            where = self.positions(checks.learned_positions(places, c.max_positions))
         else:
-            where = tensor(
-                nn.sinusoidal_positions(shape[1], c.d_model, start), False, x.dtype, x.device
-            )
+            where = tensor(sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
         return F.dropout(x + where, c.dropout, self.training)
 
     def not_padding(self, ids: Any) -> backend.Array:
-        return backend.beside(self.generator.weight, nn.padding_mask(ids, self.config.pad_id))
+        return backend.on_device_of(
+            self.tgt_embedding.weight, nn.padding_mask(ids, self.config.pad_id)
+        )

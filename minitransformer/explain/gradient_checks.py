@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import nn, streams
-from .autograd.functions import concatenate, maximum, stack, where
-from .autograd.gradcheck import Passed, gradcheck
-from .autograd.nesting import grad
-from .autograd.tensor import Tensor, tensor
-from .config import Config
-from .nn import functional as F
-from .transformer import Transformer
+from .. import kernels, nn
+from ..autograd.functions import concatenate, maximum, stack, where
+from ..autograd.gradcheck import GradcheckError, Passed, gradcheck
+from ..autograd.nesting import grad
+from ..autograd.tensor import Tensor, tensor
+from ..models.config import Config
+from ..models.transformer import Transformer
+from ..nn import functional as F
+from ..support import streams
+from ..support.modes import temporarily
 
 IDS = np.array([[3, 1, 3], [2, 4, 0]])
 SOME_BLIND = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0]], bool)  # one query sees no key
@@ -71,11 +73,47 @@ OPS: dict[str, tuple[Any, ...]] = {
 }
 
 
+class Outcome(NamedTuple):
+    cell: str
+    failure: str | None = None
+
+
+def outcome_of(check: Callable[[], Passed], culprit: str) -> Outcome:
+    try:
+        return Outcome(f"{check().max_error:.1e}")
+    except Exception as error:  # an edited rule can fail in any way, and the rest should still run
+        return Outcome("FAILED", f"{culprit}: {error}")
+
+
 class Check(NamedTuple):
     name: str
     f: Callable[..., Tensor]
     inputs: list[Tensor]
     nests: bool  # whether f takes all that it differentiates as arguments
+
+    def outcomes(self, with_kernels: bool) -> list[Outcome | None]:
+        """The rule alone; its kernels, even where an edit turned them off; and second order."""
+        by_kernel = second = None
+        with kernels.use_kernels(False):
+            by_rule = outcome_of(self.first_order, f"the rule of {self.name} is wrong")
+        if with_kernels:
+            culprit = f"the kernel of {self.name} is wrong"
+            culprit = f"{self.name} fails with kernels too" if by_rule.failure else culprit
+            by_kernel = outcome_of(self.by_kernels, culprit)
+        if self.nests:
+            second = outcome_of(self.second_order, f"the rule of {self.name}, in second order")
+        return [by_rule, by_kernel, second]
+
+    def by_kernels(self) -> Passed:
+        """A kernel's gradient must fit its value, and its value must be its unedited rule's."""
+        values = []
+        for on in (False, True):
+            with kernels.use_kernels(on), streams.using(0):
+                values.append(self.f(*self.inputs).numpy())
+        if not np.allclose(values[0], values[1], rtol=1e-9, atol=1e-9):
+            raise GradcheckError("its value is not the rule's")
+        with kernels.use_kernels(True), temporarily(kernels.despite_edits, True):
+            return self.first_order()
 
     def first_order(self) -> Passed:
         return gradcheck(self.f, self.inputs)

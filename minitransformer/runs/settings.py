@@ -5,24 +5,26 @@ import tomllib
 from dataclasses import dataclass
 from typing import Any
 
-from ..config import Config
+from ..data.scores import TOKENIZERS
 from ..data.text import read_lines
-from ..errors import InputError
-from ..fields import check_known, field, validate
+from ..models.config import Config
 from ..optim import noam_rate
-from ..scores import TOKENIZERS
+from ..support.errors import InputError
+from ..support.fields import check_known, field, validate
+
+Paths = str | list[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Everything about a run but the model's shape."""
 
-    src: str | None = field(None, "source sentences, one a line; plain or .gz")
-    tgt: str | None = field(None, "their translations, line by line")
-    pairs: str | None = field(None, "one tab-separated file, in place of src and tgt")
-    valid_src: str | None = field(None, "validation sources; by default a split is held out")
-    valid_tgt: str | None = field(None, "their translations")
-    valid_pairs: str | None = field(None, "tab-separated validation pairs")
+    src: Paths = field(None, "source sentences, one a line; plain or .gz", many=True)
+    tgt: Paths = field(None, "their translations, line by line", many=True)
+    pairs: Paths = field(None, "a tab-separated file, in place of src and tgt", many=True)
+    valid_src: Paths = field(None, "validation sources; by default a split is held out", many=True)
+    valid_tgt: Paths = field(None, "their translations", many=True)
+    valid_pairs: Paths = field(None, "tab-separated validation pairs", many=True)
     columns: str = field("1,2", "source and target columns: numbers, or names in a header row")
     vocab_size: int = field(Config.vocab_size, "joint subwords to learn", least=5, below=2**24)
     max_length: int = field(256, "drop pairs with more tokens than this on a side", least=1)
@@ -34,6 +36,7 @@ class Settings:
     batch_tokens: int = field(2048, "tokens a side in one update, padding included", least=1)
     batch_sentences: int | None = field(None, "batch by sentences, not by tokens", least=1)
     smoothing: float = field(0.1, "label smoothing", least=0, below=1)
+    schedule: str = field("noam", "of the learning rate", choices=("noam",))
     lr_factor: float = field(0.7, "the Noam schedule's factor", above=0)
     warmup: int = field(400, "steps over which the rate rises", least=1)
     cooldown_start: int = field(0, "the step at which the cooldown begins", least=0)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .backend import Array, beside
-from .errors import InputError
+from ..support.backend import Array, on_device_of
+from ..support.errors import InputError
 
 
 class SmoothedTarget:
@@ -24,8 +24,8 @@ class SmoothedTarget:
 
     def dot(self, log_p: Array) -> Array:
         """Σ t·log p for each row. t takes only two values besides 0, so this has a closed form."""
-        rows = beside(log_p, np.arange(len(self.ids)))
-        total = (self.right - self.wrong) * log_p[rows, beside(log_p, self.ids)]
+        rows = on_device_of(log_p, np.arange(len(self.ids)))
+        total = (self.right - self.wrong) * log_p[rows, on_device_of(log_p, self.ids)]
         if self.wrong:
             all_but_padding = np.where(self.columns(log_p) == self.pad_id, 0, log_p)
             total = total + self.wrong * all_but_padding.sum(axis=-1)
@@ -35,16 +35,16 @@ class SmoothedTarget:
         """p − t."""
         columns = self.columns(p)
         others = np.where(columns == self.pad_id, p, p - self.wrong)
-        return np.where(columns == beside(p, self.ids)[:, None], p - self.right, others)
+        return np.where(columns == on_device_of(p, self.ids)[:, None], p - self.right, others)
 
     def without_padding(self, rows: Array) -> Array:
         """Zero the rows whose target is padding. Multiplying by 0 would let a NaN through."""
         real = (self.ids != self.pad_id).reshape(-1, *[1] * (rows.ndim - 1))
-        return np.where(beside(rows, real), rows, 0)
+        return np.where(on_device_of(rows, real), rows, 0)
 
     @staticmethod
     def columns(like: Array) -> Array:
-        return beside(like, np.arange(like.shape[-1]))
+        return on_device_of(like, np.arange(like.shape[-1]))
 
 
 def x_log_x(x: float) -> float:

@@ -1,53 +1,34 @@
 """A run folder, and every file in it. docs/run-folder.md describes the format."""
 
 import contextlib
-import dataclasses
-import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import streams
-from ..config import Config
 from ..data.tokenizers import Digits, Subwords, Tokenizer
-from ..errors import InputError
-from ..transformer import Transformer
-from ..translator import Translator
-from . import files
-from .settings import Settings
+from ..models.transformer import Transformer
+from ..support import streams
+from ..support.errors import InputError
+from . import files, formats
+from .formats import FORMAT_VERSION, Run, sha256
+from .translator import Translator
 
-FORMAT_VERSION = 1
 LOCK = ".lock"
 
 Weights = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Run:
-    """The content of config.json."""
-
-    model: Config
-    training: Settings
-    tokenizer: str  # its kind
-    tokenizer_sha256: str
-    data_sha256: str
-    run_id: str  # stamped on each checkpoint, so that one from another run is refused
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def build_model(config: Config, weights: Weights, device: str) -> Transformer:
-    with streams.using(0):  # leaves the caller's random stream alone
-        model = Transformer(config)
-    model.load_state_dict(weights)
-    return model.to(device).eval()
+def build_model(run: Run, weights: Weights | None = None) -> Any:
+    """The run's model on the CPU: with these weights, or with those that its seed draws."""
+    with streams.using(run.training.seed):  # leaves the caller's random stream alone
+        model = Transformer(run.model)
+    if weights is not None:
+        model.load_state_dict(weights)
+    return model.eval()
 
 
 class Folder:
@@ -59,7 +40,7 @@ class Folder:
         self.metrics = self.path / "metrics.jsonl"
 
     @contextlib.contextmanager
-    def claim(self, resume: bool) -> Iterator[None]:
+    def claim(self, resume: bool, note: Any = print) -> Iterator[None]:
         """Be the only trainer here, and never write over a run or anyone's other files."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder")
@@ -73,23 +54,22 @@ class Folder:
             self.read_run()  # before we put a lock file in what may be another program's folder
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        with files.locked(self.path / LOCK):
-            if self.config.exists() and not resume:
-                raise InputError(
-                    f"{self.path} already holds a run; continue it with train --resume, "
-                    "or choose a new --out"
-                )
-            try:
+        try:
+            with files.locked(self.path / LOCK, note):
+                if self.config.exists() and not resume:
+                    raise InputError(
+                        f"{self.path} already holds a run; continue it with train --resume, "
+                        "or choose a new --out"
+                    )
                 yield
-            finally:
-                if created and os.listdir(self.path) == [LOCK]:  # nothing came of it
-                    with contextlib.suppress(OSError):
-                        (self.path / LOCK).unlink()
-                        self.path.rmdir()
+        finally:
+            if created and set(os.listdir(self.path)) <= {LOCK}:  # nothing came of it
+                with contextlib.suppress(OSError):
+                    (self.path / LOCK).unlink(missing_ok=True)
+                    self.path.rmdir()
 
     def write_run(self, run: Run, tokenizer: Tokenizer) -> None:
-        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(run)}
-        files.write_bytes(self.config, json.dumps(content, indent=2).encode() + b"\n")
+        files.write_bytes(self.config, formats.to_json(run))
         if tokenizer.saved and not self.tokenizer.exists():
             files.write_bytes(self.tokenizer, tokenizer.saved)
 
@@ -100,11 +80,11 @@ class Folder:
             content = json.loads(self.config.read_bytes())
             version = content.pop("format_version")
             if version <= FORMAT_VERSION:
-                model, training = (
-                    Config(**content.pop("model")),
-                    Settings(**content.pop("training")),
-                )
-                return Run(model, training, **content)
+                return formats.from_content(content, version)
+        except formats.Edited as error:
+            raise InputError(
+                f"{self.config} was edited or damaged: it no longer describes this run's weights"
+            ) from error
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{self.config} is damaged or is not ours ({error!r})") from error
         raise InputError(
@@ -128,8 +108,12 @@ class Folder:
         weights, about = files.read_arrays(self.model)
         if about.get("tokenizer_sha256", run.tokenizer_sha256) != run.tokenizer_sha256:
             raise InputError(f"{self.model} belongs to another run, with another vocabulary")
+        if about.get("run_id", run.run_id) != run.run_id:
+            raise InputError(f"{self.model} belongs to another run")
+        if bad := [name for name, x in weights.items() if not np.isfinite(x).all()]:
+            raise InputError(f"{self.model} is damaged: {bad[0]} is not finite")
         try:
-            model = build_model(run.model, weights, "cpu")
+            model = build_model(run, weights)
         except InputError as error:
             raise InputError(f"{self.model} does not fit config.json: {error}") from error
         return Translator(model.to(device), tokenizer)
@@ -154,7 +138,7 @@ class Folder:
         files.write_arrays(self.numbered(kind, step), arrays, about)
 
     def write_model(self, run: Run, weights: Weights, source: str) -> None:
-        about = {"tokenizer_sha256": run.tokenizer_sha256, "source": source}
+        about = {"tokenizer_sha256": run.tokenizer_sha256, "run_id": run.run_id, "source": source}
         files.write_arrays(self.model, weights, about)
 
     def prune(self, kind: str, keep: set[int]) -> None:
@@ -167,9 +151,9 @@ class Folder:
     def append_metrics(self, record: dict[str, Any], sync: bool) -> None:
         with files.writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
+        if sync:
+            with files.writing(self.metrics):
+                files.sync(self.metrics)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The whole lines. A kill can leave the last one unfinished."""

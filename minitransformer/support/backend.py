@@ -31,7 +31,18 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
+def is_half(x: Any) -> bool:
+    return hasattr(x, "dtype") and x.dtype.itemsize == 2 and x.dtype.kind in "fV"
+
+
+def widen(x: Any) -> Any:
+    """16-bit floats as float32, in which every sum is taken. In float16, 2048 + 1 is 2048."""
+    return x.astype(np.float32) if is_half(x) else x
+
+
 def device_of(array: Array) -> str:
+    if type(array) is np.ndarray:
+        return "cpu"
     if on_gpu(array):
         return f"cuda:{array.device.id}"
     return str(getattr(array, "device", "cpu"))
@@ -59,7 +70,7 @@ def to_device(array: Array, device: str) -> Array:
     return to_numpy(array) if device == "cpu" else namespace(device).asarray(array)
 
 
-def beside(like: Array, array: Array) -> Array:
+def on_device_of(like: Array, array: Array) -> Array:
     """`array`, on the device of `like`."""
     return to_device(array, device_of(like))
 

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import backend, workers
-from .data.batches import Sentences, fill_evenly
-from .data.text import clean
-from .data.tokenizers import LONGEST_PIECE, Tokenizer
-from .decoding import cache
-from .decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
-from .decoding.greedy import greedy
-from .errors import InputError
-from .fields import check_known, field, validate
-from .transformer import Transformer
+from ..data.batches import Sentences, fill_evenly
+from ..data.text import Note, clean
+from ..data.tokenizers import LONGEST_PIECE, Tokenizer
+from ..decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
+from ..decoding.cache import CachedDecoder
+from ..decoding.greedy import greedy
+from ..models.transformer import Transformer
+from ..nn.module import evaluating
+from ..support import backend, workers
+from ..support.errors import InputError, log_note
+from ..support.fields import check_known, field, validate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,8 @@ class Translation(NamedTuple):
 class Translator:
     """What `mt.load` returns. The options of each method are the fields of `Search`."""
 
-    def __init__(self, model: Transformer, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer = model.eval(), tokenizer
+    def __init__(self, model: Transformer, tokenizer: Tokenizer, note: Note = log_note) -> None:
+        self.model, self.tokenizer, self.note = model.eval(), tokenizer, note
 
     def translate(self, lines: Iterable[str], beam: int = Search.beam, **options: Any) -> list[str]:
         """One line out for each line in, in order. A blank line gives a blank line."""
@@ -74,14 +75,14 @@ def search_tokens(
     model: Transformer, ids: list[list[int]], search: Search, n: int | None
 ) -> list[list[Hypothesis]]:
     """Decode in batches of like length, a batch to a thread. `n` is None if no score is wanted."""
-    sentences, device = Sentences(ids), model.generator.weight.device
+    sentences, device = Sentences(ids), model.parameters()[0].device
     backend.namespace(device)  # makes it this thread's current GPU
 
     def decode(rows: np.ndarray) -> list[list[Hypothesis]]:
         limits = 2 * sentences.lengths[rows] + 10
         if model.positions:
             limits = np.minimum(limits, model.config.max_positions)
-        decoder = cache.start(model, sentences.padded(rows), search.beam)
+        decoder = CachedDecoder(model, sentences.padded(rows))
         if n is None and search.beam == 1:
             return [[Hypothesis(tokens, np.nan)] for tokens in greedy(decoder, limits)]
         return beam_search(decoder, limits, search.beam, search.alpha, search.length_offset, n or 1)
@@ -90,8 +91,8 @@ def search_tokens(
     order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
     count = (search.workers or workers.default_count(device)) if device == "cpu" else 1
     batches = fill_evenly(order, sentences.lengths, search.batch_tokens // search.beam, count)[::-1]
-    with workers.threads(max(1, min(count, len(batches)))) as map_in_threads:
-        decoded = map_in_threads(decode, batches)
+    with evaluating(model.modules()), workers.threads(max(1, min(count, len(batches)))) as pool:
+        decoded = pool.map(decode, batches)
 
     results = [[Hypothesis([], 0.0)] for _ in ids]
     for rows, outputs in zip(batches, decoded, strict=True):

@@ -1,6 +1,7 @@
 """Errors that are the user's to fix. The commands print them as one line."""
 
 import importlib
+import logging
 from typing import Any
 
 
@@ -17,3 +18,8 @@ def require(module: str, extra: str) -> Any:
             f"{module} is not installed; in a clone of minitransformer, "
             f'run: pip install ".[{extra}]"'
         ) from error
+
+
+def log_note(message: str) -> None:
+    """One line on standard error, unless the program has set up logging in another way."""
+    logging.getLogger("minitransformer").warning(message)

@@ -1,0 +1,69 @@
+"""What an optimizer checks: its groups, a saved state, and whose gradient is not finite."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..autograd.tensor import Tensor, raw
+from ..nn.checks import expect
+from ..support import backend
+from ..support.errors import InputError
+
+Rate = float | Callable[[int], float]
+Params = Iterable[Tensor] | Iterable[dict[str, Any]]
+
+
+def groups_of(params: Params) -> dict[Tensor, dict[str, Any]]:
+    """Each parameter once, with what its group sets."""
+    expect(not isinstance(params, Tensor), "an optimizer needs a list of Tensors, not one Tensor")
+    groups: dict[Tensor, dict[str, Any]] = {}
+    for item in params:
+        group: dict[str, Any] = dict(item) if isinstance(item, dict) else {"params": [item]}
+        expect(
+            group.keys() - {"lr", "weight_decay"} == {"params"},
+            "a group holds 'params', and perhaps 'lr' and 'weight_decay'",
+        )
+        members = group.pop("params")
+        group = {name: value for name, value in group.items() if value is not None}
+        for x in [members] if isinstance(members, Tensor) else members:
+            expect(isinstance(x, Tensor), f"an optimizer trains Tensors, not {type(x)}")
+            expect(not (x.node and x.node.parents), "an optimizer trains only leaves")
+            expect(groups.setdefault(x, group) == group, "a parameter is in two groups that differ")
+    expect(groups, "the optimizer got no parameters")
+    return groups
+
+
+def parse_state(
+    saved: Mapping[str, Any], parameters: list[Tensor], averages: tuple[str, ...]
+) -> tuple[int, dict[Tensor, dict[str, Any]]]:
+    """The inverse of `state_dict`. A parameter that was never updated has no state."""
+    arrays = {name: backend.to_numpy(raw(value)) for name, value in saved.items()}
+
+    def take(key: str, shape: tuple[int, ...]) -> np.ndarray:
+        expect(key in arrays, f"the optimizer's state lacks {key}")
+        expect(
+            arrays[key].shape == shape, f"{key} must have shape {shape}, not {arrays[key].shape}"
+        )
+        return arrays.pop(key)
+
+    steps, state = int(take("steps", ())), {}
+    for i, x in enumerate(parameters):
+        if f"{i}.step" in arrays:
+            dtype = np.float32 if backend.is_half(x) else x.dtype
+            own: dict[str, Any] = {"step": int(take(f"{i}.step", ()))}
+            state[x] = own | {name: take(f"{i}.{name}", x.shape).astype(dtype) for name in averages}
+    expect(not arrays, f"the optimizer's state has unexpected keys: {', '.join(arrays)}")
+    return steps, state
+
+
+def not_finite(parameters: list[Tensor]) -> InputError:
+    culprits = (
+        f"the gradient of {getattr(x, 'name', '') or 'a Tensor'} (parameter {i}, shape {x.shape})"
+        for i, x in enumerate(parameters)
+        if x.grad is not None and not np.isfinite(x.grad).all()
+    )
+    return InputError(
+        f"{next(culprits, 'the norm of the gradients')} is not finite, so no weight was changed; "
+        "explain.find_nan() finds the op"
+    )

@@ -1,0 +1,165 @@
+"""SGD, Adam and AdamW. The `train` command uses these same classes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..autograd.tensor import Tensor
+from ..nn.checks import expect
+from ..support.backend import Array, on_device_of, to_numpy, widen
+from . import bookkeeping, rules
+from .bookkeeping import Params, Rate
+
+
+class Optimizer:
+    """What all optimizers share: parameters, their rates, clipping, and a state to save.
+
+    `params` holds Tensors, or groups such as {"params": [...], "lr": 0.01}. A rate is a
+    number or a function of the step. `max_grad_norm` clips the norm of all gradients together.
+    """
+
+    averages: tuple[str, ...] = ()  # the names of the arrays kept for each parameter
+    checks_gradients = True  # looking at a clipped norm makes the host wait for a GPU
+
+    def __init__(
+        self, params: Params, lr: Rate, weight_decay: float, max_grad_norm: float | None
+    ) -> None:
+        expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
+        self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
+        self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
+        self.state: dict[Tensor, dict[str, Any]] = {}
+        self.steps = 0
+        self.grad_norm: Array | None = None  # before clipping
+
+    def zero_grad(self) -> None:
+        """Forget the gradients. `backward` adds, so without this they would pile up."""
+        for parameter in self.groups:
+            parameter.grad = None
+
+    def step(self) -> None:
+        """Update every parameter that has a gradient. A frozen or unused one has none."""
+        live = [parameter for parameter in self.groups if parameter.grad is not None]
+        rates = [self.value_of("lr", parameter) for parameter in live]
+        decays = [self.value_of("weight_decay", parameter) for parameter in live]
+        if live:
+            self.update(live, rates, decays, self.clip_scale(live))
+        self.steps += 1
+        for parameter in live:
+            parameter.mark_written()
+
+    def update(
+        self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
+    ) -> None:
+        """Change the weights, from their gradients times `scale`."""
+        raise NotImplementedError
+
+    def value_of(self, name: str, parameter: Tensor) -> float:
+        """The rate or the decay for the coming step: its group's, or else the optimizer's."""
+        value = self.groups[parameter].get(name, getattr(self, name))
+        value = float(value(self.steps + 1) if callable(value) else value)
+        expect(0 <= value < np.inf, f"{name} must be finite and must not be negative, not {value}")
+        return value
+
+    def clip_scale(self, live: list[Tensor]) -> Array:
+        """The factor, at most 1, that brings the gradients' joint norm down to the limit."""
+        if self.max_grad_norm is None:
+            return 1.0
+        self.grad_norm = norm = np.sqrt(rules.squared_norm(*(x.grad for x in live)))
+        if self.checks_gradients and not np.isfinite(norm):
+            raise bookkeeping.not_finite(list(self.groups))
+        return np.minimum(self.max_grad_norm / (norm + 1e-6), 1.0)
+
+    def advance(self, parameter: Tensor) -> dict[str, Any]:
+        """Count one more update of this parameter, and return its averages, which start at 0."""
+        state = self.state.setdefault(parameter, {"step": 0})
+        state["step"] += 1
+        for name in self.averages:
+            # In float32 at least: a squared gradient would underflow in 16 bits.
+            average = state[name] if name in state else widen(np.zeros_like(parameter.data))
+            state[name] = on_device_of(parameter.data, average)
+        return state
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of the state. Keys such as "0.mean" count parameters in the order given."""
+        saved = {"steps": np.array(self.steps)}
+        for i, parameter in enumerate(self.groups):
+            for name, value in self.state.get(parameter, {}).items():
+                saved[f"{i}.{name}"] = to_numpy(value).copy()
+        return saved
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Load all of the state, or none."""
+        self.steps, self.state = bookkeeping.parse_state(state, list(self.groups), self.averages)
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent. As in PyTorch, weight decay is added to the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        *,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(params, lr, weight_decay, max_grad_norm)
+        expect(momentum >= 0, f"momentum must not be negative, but is {momentum}")
+        self.momentum, self.averages = momentum, ("velocity",) if momentum else ()
+
+    def update(
+        self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
+    ) -> None:
+        for x, lr, decay in zip(live, rates, decays, strict=True):
+            grad = x.grad * scale if self.max_grad_norm else x.grad
+            grad = grad + decay * x.data if decay else grad
+            velocity = self.advance(x).get("velocity")
+            rules.sgd(x.data, grad, velocity, lr=lr, momentum=self.momentum)
+
+
+class Adam(Optimizer):
+    """Moves each weight by about `lr`, in the direction that its gradient has lately had."""
+
+    averages = ("mean", "square")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate,
+        betas: tuple[float, float] = (0.9, 0.98),
+        eps: float = 1e-9,
+        *,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(params, lr, 0.0, max_grad_norm)
+        expect(all(0 <= beta < 1 for beta in betas), f"betas must be in [0, 1), not {betas}")
+        self.betas, self.eps = betas, eps
+
+    def update(
+        self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
+    ) -> None:
+        updates = [
+            rules.Update(x.grad, **self.advance(x), lr=lr, weight_decay=decay)
+            for x, lr, decay in zip(live, rates, decays, strict=True)
+        ]
+        weights = (x.data for x in live)
+        rules.adam_for_each(*weights, updates=updates, scale=scale, betas=self.betas, eps=self.eps)
+
+
+class AdamW(Adam):
+    """Adam that also shrinks each weight, apart from its gradient (Loshchilov and Hutter, 2019)."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        *,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, max_grad_norm=max_grad_norm)
+        self.weight_decay = weight_decay

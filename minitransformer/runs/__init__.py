@@ -1,0 +1,1 @@
+"""Trained models on disk: the run folder, its settings, and what `mt.load` returns."""

@@ -1,0 +1,133 @@
+"""Writing files so that a crash leaves the old one or the new one, and checking what is read."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ..support.errors import InputError, require
+
+PARTIAL = ".partial"
+# What SMB shares, WSL's drives and Windows answer when they lack a call.
+UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EPERM, errno.EACCES, errno.EBADF}
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, safetensors.SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"cannot write {path}: {reason}; what was saved before is whole"
+        ) from error
+
+
+@contextlib.contextmanager
+def where_supported() -> Iterator[None]:
+    """For calls that only add safety. A full or failing disk is still an error."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+
+
+def sync(path: Path) -> None:
+    with where_supported():
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write. It takes the place of `path` once it is wholly on disk."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            partial.write_bytes(b"")
+            mode = partial.stat().st_mode
+            yield partial
+            with where_supported():
+                partial.chmod(mode)  # safetensors makes its files private, whatever the umask
+            sync(partial)
+            partial.replace(path)
+            sync(path.parent)  # the new name must be on disk before we prune old ones
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def checksum(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
+    for name, x in sorted(arrays.items()):
+        digest.update(f"{name} {x.dtype.name} {x.shape}".encode())
+        digest.update(x.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def write_arrays(path: Path, arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
+    arrays = {name: np.asarray(x, order="C") for name, x in arrays.items()}  # strides are not saved
+    about = about | {"sha256": checksum(arrays, about)}
+    with replacing(path) as partial:
+        safetensors.numpy.save_file(arrays, partial, {"minitransformer": json.dumps(about)})
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """A safetensors file, whose arrays can be read one at a time."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in file.keys()):  # noqa: SIM118
+                require("ml_dtypes", "bf16")  # importing it teaches NumPy the type
+            yield file
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing") from error
+    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is truncated or is not a safetensors file ({error})") from error
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The one place where a run's arrays are read, and checked against their checksum."""
+    with opened(path) as file:
+        about = dict(json.loads((file.metadata() or {}).get("minitransformer", "{}")))
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if "sha256" in about and about.pop("sha256") != checksum(arrays, about):
+        raise InputError(f"{path} is damaged: its content does not match its checksum")
+    return arrays, about
+
+
+@contextlib.contextmanager
+def locked(path: Path, note: Any = print) -> Iterator[None]:
+    """The system drops this lock when the process dies, however it dies."""
+    lock = filelock.FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"another trainer is already running in {path.parent}") from error
+    except (OSError, NotImplementedError):  # a folder that cannot be written fails later, by name
+        note(f"this disk has no locks, so nothing keeps a second trainer out of {path.parent}")
+    try:
+        yield
+    finally:
+        lock.release()

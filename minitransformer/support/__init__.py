@@ -1,0 +1,1 @@
+"""What everything else leans on: errors, settings, devices, random streams and threads."""

@@ -1,0 +1,61 @@
+"""Dataclass fields that carry their own help and limits, so that each is stated once."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import sys
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+from .errors import InputError
+
+KINDS: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: str, bool: bool}
+WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+
+
+def field(default: Any, help: str, **limits: Any) -> Any:
+    """A setting. The limits are `least`, `above`, `below` and `choices`. `many` allows a list."""
+    return dataclasses.field(default=default, metadata={"help": help, **limits})
+
+
+def kind_of(setting: dataclasses.Field[Any]) -> type:
+    """int for both `int` and `int | None`."""
+    return typing.cast(type, (typing.get_args(setting.type) or [setting.type])[0])
+
+
+def as_list(value: Any) -> list[Any]:
+    """The values of a setting that may be given several times."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def validate(settings: Any) -> None:
+    for setting in dataclasses.fields(settings):
+        given = getattr(settings, setting.name)
+        if given is None and typing.get_args(setting.type):
+            continue
+        for value in as_list(given) if setting.metadata.get("many") else [given]:
+            if wanted := unmet(value, kind_of(setting), setting.metadata):
+                raise InputError(f"{setting.name} must be {wanted}, not {value!r}")
+
+
+def unmet(value: Any, kind: type, limits: Any) -> str | None:
+    if not isinstance(value, KINDS[kind]) or isinstance(value, bool) != (kind is bool):
+        return WORDS[kind]
+    if kind is float and not abs(value) <= sys.float_info.max:
+        return "finite"
+    if "choices" in limits and value not in limits["choices"]:
+        return "one of " + ", ".join(limits["choices"])
+    if "least" in limits and value < limits["least"]:
+        return f"at least {limits['least']}"
+    if "above" in limits and value <= limits["above"]:
+        return f"above {limits['above']}"
+    below = limits.get("below", 2**63 if kind is int else math.inf)  # NumPy's integers end there
+    return f"below {below}" if kind in (int, float) and value >= below else None
+
+
+def check_known(what: str, name: str, known: Iterable[str]) -> None:
+    if name not in (known := list(known)):
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+        raise InputError(f"unknown {what} {name!r}; the nearest is {nearest!r}")

@@ -1,0 +1,50 @@
+"""Where a run stands, and what its validations say: which weights are best, and when to stop."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..runs.folder import Weights
+
+
+class Result(NamedTuple):
+    step: int
+    loss: float
+    score: float  # the task's, such as BLEU
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Higher is better. The loss decides a tie, as while BLEU is still 0."""
+        return self.score, -self.loss
+
+
+@dataclass
+class Progress:
+    """The step fixes the place in the data and every random stream."""
+
+    step: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    history: list[Result] = field(default_factory=list)  # the scheduled validations
+
+
+def best_of(history: list[Result]) -> Result:
+    return max(history, key=lambda result: result.merit)
+
+
+def out_of_patience(history: list[Result], patience: int) -> bool:
+    """Whether the last `patience` validations bettered neither the score nor the loss."""
+    if not patience or len(history) <= patience:
+        return False
+    latest_gain = max(best_of(history).step, min(history, key=lambda result: result.loss).step)
+    return latest_gain < history[-patience].step
+
+
+def average(snapshots: Iterable[Weights]) -> Weights:
+    total: Weights = {}
+    count = 0
+    for weights in snapshots:
+        count += 1
+        for name, array in weights.items():
+            total[name] = total[name] + array if name in total else array
+    return {name: array / count for name, array in total.items()}

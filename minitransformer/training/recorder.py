@@ -1,0 +1,186 @@
+"""What a run keeps: metrics, checkpoints, validated snapshots, and the model that is published."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..autograd.tensor import no_grad
+from ..data.text import Note
+from ..runs.folder import Folder, Run, Weights, build_model
+from ..support import backend
+from ..support.errors import InputError
+from . import checkpoints, history
+from .history import Progress, Result
+from .signals import Interrupted, Signals
+from .step import Stepper
+
+
+@dataclass
+class Recorder:
+    """The work between steps. Rank 0 alone does it."""
+
+    folder: Folder
+    run: Run
+    stepper: Stepper
+    progress: Progress
+    signals: Signals
+    note: Note
+    steps_per_epoch: int
+    status: str = ""  # for the progress bar
+    losses: list[tuple[Any, int]] = field(default_factory=list)  # not yet read, with their tokens
+    line: dict[str, Any] = field(default_factory=dict)  # of metrics, not yet written
+    latest: Result | None = None
+    published: int = 0  # the step whose weights we last wrote to model.safetensors
+
+    def __post_init__(self) -> None:
+        self.settings, self.leads = self.run.training, self.stepper.ranks.rank == 0
+        self.valid_every = self.settings.valid_every or self.steps_per_epoch
+        self.began = time.perf_counter()
+        self.stalled = history.out_of_patience(self.progress.history, self.settings.patience)
+
+    def count(self, step: int, loss: Any, tokens: int) -> None:
+        self.progress.step = step
+        if self.leads:
+            self.losses.append((loss, tokens))
+
+    def read_losses(self) -> None:
+        """Start this step's line of metrics. Only here do we wait for the device."""
+        if not self.losses:
+            return
+        progress, stepper = self.progress, self.stepper
+        tokens = sum(count for _, count in self.losses)
+        loss = float(backend.to_numpy(sum(x * count for x, count in self.losses))) / tokens
+        seconds, self.losses = time.perf_counter() - self.began, []
+        progress.tokens, progress.seconds = progress.tokens + tokens, progress.seconds + seconds
+        self.check_finite(loss)
+        rate = stepper.rate(max(stepper.optimizer.steps, 1))
+        self.status = f"loss {loss:.3f}, rate {rate:.2e}, {tokens / seconds:,.0f} tokens/s"
+        self.line = {
+            "step": progress.step,
+            "epoch": round(progress.step / self.steps_per_epoch, 4),
+            "loss": loss,
+            "lr": rate,
+            "tokens": progress.tokens,
+            "seconds": round(progress.seconds, 6),
+            **({"loss_scale": stepper.master.loss_scale} if stepper.master.scale else {}),
+        }
+
+    def check_finite(self, *values: Any) -> None:
+        if not all(np.isfinite(np.min(x) + np.max(x)) for x in values):
+            saved = self.folder.steps_of("checkpoints")
+            rate = "--lr-factor" if self.settings.schedule == "noam" else "--lr"
+            raise InputError(
+                f"the loss or a weight is not finite by step {self.progress.step}; start again in "
+                f"a new --out, with a lower {rate}, a longer --warmup or --clip-norm 1"
+                + (f". The checkpoint of step {saved[-1]} is whole" if saved else "")
+            )
+
+    def validate(self) -> None:
+        """A last step that is off the schedule stays out of the history, so that a run that
+        is taken further ends as if it had never stopped."""
+        if self.leads:
+            self.read_losses()
+            step, weights = self.progress.step, self.stepper.master.arrays()
+            self.check_finite(*weights.values())
+            label = f"step {step}, epoch {self.line['epoch']:g}"
+            if result := self.evaluate(weights, label):
+                self.latest, self.line["valid_loss"] = result, result.loss
+                if name := self.stepper.task.score_name:
+                    self.line[f"valid_{name}"] = result.score
+                if step % self.valid_every == 0:
+                    self.folder.write_numbered("snapshots", step, self.run, weights)
+                    self.progress.history.append(result)
+        stalled = history.out_of_patience(self.progress.history, self.settings.patience)
+        self.stalled = self.stepper.ranks.share(stalled)
+
+    def evaluate(self, weights: Weights, label: str) -> Result | None:
+        """In float32, with dropout off. None if a signal cut it short."""
+        task, device = self.stepper.task, self.stepper.parameters[0].device
+        with no_grad(), np.errstate(all="ignore"):
+            found = self.signals.unless_stopped(
+                lambda: task.validate(build_model(self.run, weights).to(device))
+            )
+        if found is None:
+            return None
+        result = Result(self.progress.step, *found)
+        self.check_finite(result.loss)
+        score = f", {task.score_name} {result.score:.2f}" if task.score_name else ""
+        self.note(f"{label}: validation loss {result.loss:.3f}{score}")
+        return result
+
+    def catch_up(self) -> None:
+        """Make the validation that a signal cut short, if that is where the run stopped."""
+        step, done = self.progress.step, [result.step for result in self.progress.history]
+        if step and step % self.valid_every == 0 and step not in done:
+            if self.leads:
+                lines = self.folder.read_metrics()
+                self.line = lines[-1] if lines else {"step": step, "epoch": 0}
+            self.validate()
+            if self.leads:
+                self.folder.rewind_metrics(step - 1)
+            self.log(save=True)
+
+    def log(self, save: bool) -> None:
+        if self.leads:
+            self.read_losses()
+            self.save() if save else self.folder.append_metrics(self.line, sync=False)
+        self.began = time.perf_counter()
+
+    def save(self) -> None:
+        """Write a checkpoint. Only then prune, and publish the best weights so far."""
+        progress, settings = self.progress, self.settings
+        arrays, about = checkpoints.capture(self.stepper, progress)
+        self.check_finite(*arrays.values())
+        self.folder.append_metrics(self.line, sync=True)
+        self.folder.write_numbered("checkpoints", progress.step, self.run, arrays, **about)
+        kept = self.folder.steps_of("checkpoints")[-settings.keep_checkpoints :]
+        self.folder.prune("checkpoints", set(kept))
+        needed: set[int] = set()
+        for step in kept:  # any of them may be resumed
+            if past := [r for r in self.with_weights(progress.history) if r.step <= step]:
+                needed |= {r.step for r in (history.best_of(past), *past[-settings.average :])}
+        self.folder.prune("snapshots", needed)
+
+        results = self.with_weights(progress.history)
+        best = history.best_of(results).step if results else progress.step
+        if best != self.published:
+            self.folder.write_model(self.run, self.snapshot(best), f"step {best}")
+            self.published = best
+
+    def with_weights(self, results: list[Result]) -> list[Result]:
+        steps = {*self.folder.steps_of("snapshots"), self.progress.step}
+        return [result for result in results if result.step in steps]
+
+    def snapshot(self, step: int) -> Weights:
+        if step == self.progress.step:
+            return self.stepper.master.arrays()
+        return self.folder.read_numbered("snapshots", step, self.run)[0]
+
+    def finish(self) -> None:
+        """Publish what validates best: one step's weights, or the average of the last few."""
+        if not self.leads:
+            return
+        step = self.progress.step
+
+        def validated(weights: Weights, label: str) -> Result:
+            if result := self.evaluate(weights, label):
+                return result
+            raise Interrupted(self.signals.received, step)
+
+        if self.stalled:
+            self.note(f"stopping early: no gain in the last {self.settings.patience} validations")
+        results = self.with_weights(self.progress.history)
+        if not results or results[-1].step != step:
+            results.append(self.latest or validated(self.snapshot(step), f"step {step}"))
+        best = history.best_of(results)
+        weights, source = self.snapshot(best.step), f"step {best.step}"
+        steps = [result.step for result in results[-self.settings.average :]]
+        if len(steps) > 1:
+            averaged = history.average(map(self.snapshot, steps))
+            label = f"the average of {len(steps)} snapshots, steps {steps[0]} to {steps[-1]}"
+            if validated(averaged, label).merit > best.merit:
+                weights, source = averaged, label
+        self.folder.write_model(self.run, weights, source)
+        self.note(f"the model is {source}")

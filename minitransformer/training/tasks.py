@@ -1,0 +1,93 @@
+"""A task supplies batches, a loss and a validation score. The loop knows no more than that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from ..autograd.tensor import Tensor
+from ..data import batches, scores
+from ..data.dataset import Dataset
+from ..runs.settings import Settings
+from ..runs.translator import Translator
+from ..support import workers
+
+
+class Batch(Protocol):
+    @property
+    def tokens(self) -> int:
+        """How many tokens the loss is a mean over."""
+
+    def split(self, parts: int) -> Sequence["Batch"]:
+        """Up to `parts` micro-batches."""
+
+
+class Task(Protocol):
+    name: ClassVar[str]  # as config.json has it
+    score_name: ClassVar[str | None]  # None if the loss is all there is
+
+    @property
+    def data(self) -> Any:
+        """With a `tokenizer`, a `digest` of the text, and the length of the `longest` input."""
+
+    def epoch(self, number: int) -> Sequence[Any]:
+        """What `batch` needs to make each batch. Every epoch has as many, and can be made again."""
+
+    def batch(self, rows: Any) -> Batch: ...
+
+    def loss(self, model: Any, batch: Any) -> Tensor: ...
+
+    def validate(self, model: Any) -> tuple[float, float]:
+        """The loss and the score, for which higher is better. Dropout and the graph are off."""
+
+
+def mean_loss(task: Task, model: Any, batches: Sequence[Batch], threads: int) -> float:
+    """The mean for each token, and not for each batch or sentence."""
+    with workers.threads(threads) as pool:
+        sums = pool.map(lambda batch: float(task.loss(model, batch)) * batch.tokens, batches)
+    return float(sum(sums) / sum(batch.tokens for batch in batches))
+
+
+@dataclass
+class Translation:
+    """Scored by the BLEU of greedy decoding."""
+
+    name: ClassVar[str] = "translation"
+    score_name: ClassVar[str | None] = "bleu"
+    data: Dataset
+    settings: Settings
+
+    def epoch(self, number: int) -> list[np.ndarray]:
+        s = self.settings
+        return self.data.train.epoch([s.seed, 0, number, 1], s.batch_tokens, s.batch_sentences)
+
+    def batch(self, rows: np.ndarray) -> batches.Batch:
+        return self.data.train.batch(rows)
+
+    def loss(self, model: Any, batch: batches.Batch) -> Tensor:
+        return model.loss(batch.src, batch.inputs, batch.targets, self.settings.smoothing)
+
+    def validate(self, model: Any) -> tuple[float, float]:
+        s, valid = self.settings, self.data.valid
+        size = max(1, s.batch_tokens // (s.split or 1))  # no more memory than a step
+        loss = mean_loss(self, model, [*map(valid.batch, valid.epoch([0], size))], s.workers or 1)
+        sources, references = map(list, zip(*self.data.valid_pairs, strict=True))
+        outputs = Translator(model, self.data.tokenizer, note=lambda _: None).translate(
+            sources, beam=1, batch_tokens=size, max_tokens=s.max_length, workers=s.workers
+        )
+        return loss, self.score(outputs, references)
+
+    def score(self, outputs: list[str], references: list[str]) -> float:
+        bleu = scores.bleu(self.settings.bleu_tokenize)
+        return float(bleu.corpus_score(outputs, [references]).score)
+
+
+class Copy(Translation):
+    """Translation from digits to digits, scored by the percentage of exact matches."""
+
+    name: ClassVar[str] = "copy"
+    score_name: ClassVar[str | None] = "exact"
+
+    def score(self, outputs: list[str], references: list[str]) -> float:
+        return 100 * scores.exact_matches(outputs, references) / len(outputs)

@@ -1,0 +1,218 @@
+"""What you read is what runs: an edit or an override shows in training, decoding and `check`."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer import kernels, nn, optim
+from minitransformer.decoding.beam import beam_search
+from minitransformer.decoding.cache import CachedDecoder
+from minitransformer.kernels import edits
+from minitransformer.nn import functional as F
+from minitransformer.nn import rules
+from minitransformer.runs.folder import Folder
+from minitransformer.support.modes import temporarily
+
+from .helpers import ROOT, assert_close, padded_ids, run, small_model, spawn, train_args
+
+SRC, TGT = padded_ids([5, 3, 4]), padded_ids([4, 4, 4], 1)
+
+
+def test_the_kernels_were_proven_against_todays_rules():
+    proven = json.loads(edits.PROVEN.read_bytes())
+    assert proven == kernels.watch.digests(), "run: python -m minitransformer.kernels"
+
+
+PROBE = """
+import json, numpy as np, minitransformer as mt
+from minitransformer.decoding.cache import CachedDecoder
+for on in (True, False):
+    mt.manual_seed(0)
+    model = mt.Transformer(mt.Config.preset("toy", vocab_size=9, dropout=0.1))
+    with mt.use_kernels(on):
+        loss = model.loss([[5, 6, 2]], [[1, 7, 8]], [[7, 8, 2]])
+        loss.backward()
+        mt.optim.SGD(model.parameters(), 0.1).step()
+        mt.optim.Adam([model.generator.weight], 0.001, eps=0.1).step()
+        decoder = CachedDecoder(model, [[5, 6, 2]])
+        logits = [decoder.step(np.array([[token]]))[0].tolist() for token in (1, 7)][-1]
+    print(json.dumps([loss.item(), *logits]))
+"""
+EDITS = {
+    "nn.rules.layer_norm": ("nn/rules.py", "return n * weight + bias", "return 2 * n * weight"),
+    "nn.rules.attention_weights": (
+        "nn/rules.py",
+        "scores = scores + mask",
+        "scores = 3 * scores + mask",
+    ),
+    "autograd.rules.relu": ("autograd/rules.py", "np.maximum(x, 0)", "np.maximum(x, 0.3)"),
+    "nn.smoothing.SmoothedTarget.dot": ("nn/smoothing.py", "if self.wrong:", "if False:"),
+    "optim.rules.adam": ("optim/rules.py", "weight -= lr / (1", "weight += 99 * lr / (1"),
+    "nn.blocks.Layer.feed_forward": (
+        "nn/blocks.py",
+        "self.linear2(hidden)",
+        "self.linear2(hidden) * 3",
+    ),
+}
+
+
+def probe(folder):
+    done = spawn([sys.executable, "-c", PROBE], cwd=folder, text=True)
+    return [json.loads(line) for line in done.stdout.splitlines()], done.stderr.splitlines()
+
+
+@pytest.fixture(scope="module")
+def unedited():
+    (fast, _), notes = probe(ROOT)
+    assert not notes
+    return np.array(fast)
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edited_rule_runs_and_one_note_says_so(tmp_path, unedited, name):
+    file, old, new = EDITS[name]
+    path = shutil.copytree(ROOT / "minitransformer", tmp_path / "minitransformer") / file
+    assert path.read_text("utf-8").count(old) == 1
+    path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+    (fast, readable), notes = probe(tmp_path)
+    assert_close(fast, readable)
+    assert np.abs(fast - unedited).max() > 0.01
+    assert len(notes) == 1 and notes[0].startswith(f"{name} was edited")
+
+
+def test_a_function_swapped_by_the_program_runs_too(monkeypatch, caplog):
+    x, ran = np.random.default_rng(0).standard_normal((1, 3, 6)), []
+    monkeypatch.setattr(kernels.watch, "noted", set())
+    with monkeypatch.context() as patch:
+        patch.setattr(rules, "attention_weights", lambda q, k, mask: np.eye(3))
+        for _ in range(2):
+            assert_close(F.multi_head_attention(mt.tensor(x), heads=1), x[..., 4:])
+    assert len(caplog.records) == 1
+    with temporarily(kernels.log, ran):
+        F.multi_head_attention(mt.tensor(x), heads=1)
+    assert ran == ["multi_head_attention"]
+
+
+class KnowsNoCache(nn.TransformerDecoderLayer):
+    def forward(self, x, memory, mask=None, memory_mask=None):
+        return super().forward(x, memory, mask, memory_mask) + x[:, :1] * memory[:, :1]
+
+
+class PassesTheCache(nn.TransformerDecoderLayer):
+    def forward(self, x, memory, mask=None, memory_mask=None, cache=None):
+        return super().forward(x, memory, mask, memory_mask, cache).tanh()
+
+
+class OtherFeedForward(nn.TransformerDecoderLayer):
+    def feed_forward(self, x):
+        return super().feed_forward(x).sin()
+
+
+class OtherAttention(nn.MultiheadAttention):
+    def forward(self, *args, **kwargs):
+        return super().forward(*args, **kwargs).sin()
+
+
+class OtherLinear(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+
+class OtherModel(mt.Transformer):
+    def forward(self, src_ids, tgt_ids):
+        return super().forward(src_ids, tgt_ids) / 2
+
+
+def becomes(path, kind):
+    def change(model, _):
+        dict(model.members(), **{"": model})[path].__class__ = kind
+
+    return change
+
+
+def hook(model, _):
+    model.decoder.layers[0].norm2.forward_hooks = (lambda module, inputs, out: out * 2,)
+
+
+def own_method(model, _):
+    model.decoder.layers[0].feed_forward = lambda x: x
+
+
+def patched_class(_, monkeypatch):
+    monkeypatch.setattr(nn.TransformerDecoderLayer, "feed_forward", lambda _, x: x, raising=False)
+
+
+CHANGES = {
+    "a layer that knows no cache": (becomes("decoder.layers.1", KnowsNoCache), False),
+    "a layer that passes it": (becomes("decoder.layers.1", PassesTheCache), True),
+    "feed_forward": (becomes("decoder.layers.0", OtherFeedForward), True),
+    "attention": (becomes("decoder.layers.0.self_attn", OtherAttention), False),
+    "a linear layer": (becomes("decoder.layers.0.self_attn.out_proj", OtherLinear), True),
+    "the generator": (becomes("generator", OtherLinear), True),
+    "the model": (becomes("", OtherModel), False),
+    "a hook": (hook, True),
+    "an instance's method": (own_method, True),
+    "a patched class": (patched_class, True),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_an_override_runs_in_the_loss_and_in_search(device, monkeypatch, name):
+    (change, cached), model = CHANGES[name], small_model().to(device)
+    stock = model(SRC, TGT).numpy()
+    change(model, monkeypatch)
+    logits = model(SRC, TGT)
+    assert np.abs(logits.numpy() - stock).max() > 0.05
+    assert_close(model.loss(SRC, TGT, TGT), F.label_smoothed_kl(logits, TGT))
+
+    decoder, rows = CachedDecoder(model, SRC), np.arange(3)
+    assert bool(decoder.cache) == cached
+    for t in range(4):
+        tokens = TGT[rows, t].reshape(len(decoder.src), -1)
+        assert_close(decoder.step(tokens), logits.numpy()[rows, t])
+        if t == 1:
+            rows = np.array([2, 2, 0, 0])
+            decoder.select(np.array([2, 0]), np.zeros((2, 2), int))
+
+
+def test_search_takes_a_model_of_the_users_own():
+    class Echo(nn.Module):
+        def forward(self, src, tgt):
+            return mt.tensor(9 * np.eye(8)[src[:, : tgt.shape[1]]])
+
+    decoder = CachedDecoder(Echo(), [[5, 7, 2, 2, 2], [6, 2, 2, 2, 2]])
+    assert [x.tokens for (x,) in beam_search(decoder, np.array([5, 5]), 3)] == [[5, 7], [6]]
+
+
+def test_the_stock_loss_never_makes_its_logits():
+    ran = []
+    with temporarily(kernels.log, ran):
+        small_model().loss(SRC, TGT, TGT)
+    assert ran[-2:] == ["layer_norm", "linear_kl"]
+
+
+def test_the_trainer_calls_the_users_optimizer(tmp_path, monkeypatch):
+    monkeypatch.setattr(optim.Adam, "step", lambda self: None)
+    assert run(*train_args(tmp_path, steps=3)) == 0
+    mt.manual_seed(Folder(tmp_path / "run").read_run().training.seed)
+    model = mt.load(tmp_path / "run").model
+    assert_close(model.generator.weight, mt.Transformer(model.config).generator.weight, 0)
+
+
+def test_a_run_with_frozen_and_unused_parameters_resumes(tmp_path, monkeypatch):
+    build = mt.Transformer.__init__
+
+    def with_extras(self, config):
+        build(self, config)
+        self.spare, self.encoder.norm.weight.requires_grad = nn.Linear(2, 2), False
+
+    monkeypatch.setattr(mt.Transformer, "__init__", with_extras)
+    assert run(*train_args(tmp_path, "whole")) == run(*train_args(tmp_path, steps=3)) == 0
+    assert run(*train_args(tmp_path), "--resume") == 0
+    resumed, whole = (mt.load(tmp_path / name).model.state_dict() for name in ("run", "whole"))
+    assert all(np.array_equal(x, whole[name]) for name, x in resumed.items())
+    assert (whole["encoder.norm.weight"] == 1).all() and whole["encoder.norm.bias"].any()
