@@ -54,6 +54,15 @@ def processes() -> Iterator[dict[str, Process]]:
             each.process.join()
 
 
+def take_turns(calls: list[tuple[Any, ...]], rounds: int) -> list[list[float]]:
+    """The seconds of each (process, method, arguments...) in each round, after one to warm up."""
+    seconds: list[list[float]] = [[] for _ in calls]
+    for turn in range(rounds + 1):
+        for (process, *call), took in list(zip(calls, seconds, strict=True))[:: (-1) ** turn]:
+            took.append(process.call(*call)[1])
+    return [took[1:] for took in seconds]
+
+
 def peak_megabytes() -> float:
     """This process's peak resident memory. Only Linux reports it apart from its parent's."""
     status = Path("/proc/self/status")

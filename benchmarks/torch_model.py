@@ -17,7 +17,7 @@ class TorchTransformer(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = c = config
-        activation = F.relu if c.activation == "relu" else lambda x: F.gelu(x, approximate="tanh")
+        activation = getattr(F, c.activation, lambda x: F.gelu(x, approximate="tanh"))
         with warnings.catch_warnings(action="ignore"):  # pre-norm rules out nested tensors
             core = nn.Transformer(
                 *(c.d_model, c.heads, c.encoder_layers, c.decoder_layers, c.d_ff, c.dropout),

@@ -2,12 +2,15 @@
 
 import os
 
+from .support import launch  # noqa: F401  (first, since the rest take a moment to load)
+
+# isort: split
 from . import nn, optim
 from .autograd.checkpoint import checkpoint
 from .autograd.functions import concatenate, maximum, stack, where
 from .autograd.gradcheck import GradcheckError, gradcheck
-from .autograd.nesting import grad
 from .autograd.tensor import Tensor, no_grad, op, tensor
+from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from .kernels import use_kernels
 from .models.config import Config
 from .models.transformer import Transformer
@@ -28,6 +31,9 @@ __all__ = [
     "concatenate",
     "grad",
     "gradcheck",
+    "hessian",
+    "jacobian",
+    "jvp",
     "load",
     "manual_seed",
     "maximum",
@@ -38,6 +44,8 @@ __all__ = [
     "stack",
     "tensor",
     "use_kernels",
+    "value_and_grad",
+    "vjp",
     "where",
 ]
 

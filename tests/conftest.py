@@ -80,6 +80,7 @@ device = device_fixture(
     *(f"{where}-{mode}" for where in ("cpu", "standin", "gpu") for mode in ("rules", "kernels"))
 )
 plain_device = device_fixture("cpu", "standin", "gpu")
+kernel_device = device_fixture("cpu-kernels", "standin-kernels", "gpu-kernels")
 cuda_kernels = device_fixture("standin-kernels", "gpu-kernels")
 
 

@@ -240,8 +240,8 @@ def add_dropout(draw):
 
 @op
 def activation(draw):
-    kind, p = draw(st.sampled_from(["relu", "gelu_tanh"])), draw(RATES)
-    theirs = TF.relu if kind == "relu" else lambda x: TF.gelu(x, approximate="tanh")
+    kind, p = draw(st.sampled_from(["relu", "gelu_tanh", "gelu", "silu"])), draw(RATES)
+    theirs = getattr(TF, kind, lambda x: TF.gelu(x, approximate="tanh"))
     return Case(
         [draw(shapes())], lambda x: F.activation(x, kind, p), lambda x: dropped(theirs(x), p)
     )

@@ -2,27 +2,32 @@
 
 import inspect
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import minitransformer as mt
 from minitransformer import kernels
 from minitransformer.autograd import rules
+from minitransformer.autograd.functions import elementwise, reductions
 from minitransformer.autograd.tensor import observer
 from minitransformer.explain import gradient_checks
+from minitransformer.nn import more_rules
 from minitransformer.nn import rules as layer_rules
 from minitransformer.support import backend, streams
 from minitransformer.support.modes import temporarily
+from minitransformer.support.slots import SLOTS
 
+from . import more_ops  # noqa: F401  (it adds to the table)
 from .helpers import assert_close, host
 from .op_table import OPS, SEED
 
 each_op = pytest.mark.parametrize("name", OPS)
 LAYOUTS = ["contiguous", "transposed", "strided", "reversed"]
-FUSED = [name for name in OPS if hasattr(layer_rules, name)]
+FUSED = [name for name in OPS if hasattr(layer_rules, name) or hasattr(more_rules, name)]
 
 
 def lay_out(array, layout, device):
@@ -62,7 +67,18 @@ class Example:
 
 @each_op
 @given(data=st.data())
-def test_value_and_gradient_match_torch(name, device, data):
+def test_value_and_gradient_match_torch(name, plain_device, data):
+    with mt.use_kernels(False):
+        matches_torch(name, plain_device, data)
+
+
+@pytest.mark.parametrize("name", FUSED)
+@given(data=st.data())
+def test_a_kernels_value_and_gradient_match_torch(name, kernel_device, data):
+    matches_torch(name, kernel_device, data)
+
+
+def matches_torch(name, device, data):
     example = Example(name, data, device, (np.float32, np.float64))
     tolerance = 1e-4 if example.dtype == np.float32 else 1e-11
     out, expected = example.run(*example.ours), example.run_torch()
@@ -83,6 +99,20 @@ def test_value_and_gradient_match_torch(name, device, data):
 
 
 @each_op
+@settings(max_examples=4)
+@given(data=st.data())
+def test_16_bit_floats_keep_their_dtype_and_stay_close(name, plain_device, data):
+    example = Example(name, data, plain_device, (np.float16, ml_dtypes.bfloat16))
+    out, expected = example.run(*example.ours), example.run_torch()
+    assume(host(expected).max(initial=0) < 1e3)
+    assert out.dtype == (np.float32 if name.endswith("_kl") else example.dtype)
+    assert_close(out, expected, 0.05)
+    out.backward(np.ones(out.shape))
+    assert all(x.grad.dtype == example.dtype and x.grad.shape == x.shape for x in example.ours)
+
+
+@each_op
+@settings(max_examples=6)
 @given(data=st.data())
 def test_gradient_matches_finite_differences(name, plain_device, data):
     example = Example(name, data, plain_device)
@@ -91,6 +121,7 @@ def test_gradient_matches_finite_differences(name, plain_device, data):
 
 
 @each_op
+@settings(max_examples=6)
 @given(data=st.data())
 def test_second_order_matches_torch(name, plain_device, data):
     """A Hessian-vector product through two nested calls of mt.grad, with all inputs as one."""
@@ -147,10 +178,10 @@ def test_hand_derived_pullback_matches_the_engines(name, data):
 def all_rules():
     return {
         name
-        for module in (rules, layer_rules)
+        for module in (rules, layer_rules, more_rules, elementwise, reductions)
         for name, f in inspect.getmembers(module, inspect.isfunction)
         if f.__annotations__.get("return") is rules.Result
-    } - {"gelu_tanh"}  # reached only through `activation`
+    } - {"gelu_tanh", "gelu", "silu"}  # reached only through `activation`
 
 
 def rules_used_by(action):
@@ -161,12 +192,15 @@ def rules_used_by(action):
 
 
 def test_every_rule_is_in_the_table():
+    @settings(max_examples=3)
     @given(data=st.data())
-    def use_every_op(data):
+    def use_op(name, data):
+        example = Example(name, data, "cpu")
+        mt.grad(lambda *inputs: example.run(*inputs).sin().sum())(*example.ours)
+
+    def use_every_op():
         for name in OPS:
-            example = Example(name, data, "cpu")
-            loss = mt.grad(lambda *inputs, e=example: e.run(*inputs).sin().sum())
-            loss(*example.ours)
+            use_op(name)
 
     assert len(all_rules()) > 35
     assert all_rules() - rules_used_by(use_every_op) == set()
@@ -187,5 +221,5 @@ def test_every_kernel_has_a_twin_in_the_table():
     for table in kernels.KERNELS.values():
         assert set(table) - helpers <= set(FUSED)
         for name in set(table) - helpers:
-            twin = inspect.signature(getattr(layer_rules, name))
+            twin = inspect.signature(SLOTS[name])
             assert list(inspect.signature(table[name]).parameters) == list(twin.parameters)

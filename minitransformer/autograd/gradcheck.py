@@ -3,13 +3,17 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..support import backend, streams
 from ..support.modes import temporarily
 from . import graph
-from .tensor import Tensor, no_grad, paused
+from .functions import concatenate
+from .tensor import Tensor, no_grad, paused, tensor
+from .transforms import vjp
+from .trees import branch_map, is_branch, leaves_of
 
 
 class GradcheckError(AssertionError):
@@ -25,8 +29,9 @@ class Passed:
 
 
 def gradcheck(
-    f: Callable[..., Tensor],
-    inputs: Sequence[Tensor],
+    f: Callable[..., Any],
+    inputs: Sequence[Any],
+    order: int = 1,
     *,
     eps: float = 1e-6,
     rtol: float = 1e-5,
@@ -36,17 +41,25 @@ def gradcheck(
 
     It checks the inputs that require a gradient or, if none does, all that hold floats.
     They may be a model's parameters: they are lent to the check and come back unchanged.
+    With `order=2`, the gradient's own gradient is checked too.
     """
-    if isinstance(inputs, Tensor) or not all(isinstance(x, Tensor) for x in inputs):
+    if not isinstance(inputs, list | tuple):
         raise TypeError("gradcheck needs a sequence of Tensors, as in gradcheck(f, [x])")
-    floats = [x for x in inputs if backend.is_float(x.dtype)]
+    if order not in (1, 2):
+        raise ValueError(f"gradcheck's order must be 1 or 2, not {order}")
+    arguments = branch_map(lambda x: x if isinstance(x, Tensor) else as_input(x), tuple(inputs))
+    inputs = leaves_of(arguments)
+    floats = [x for x in dict.fromkeys(inputs) if backend.is_float(x.dtype)]
     checked = [x for x in floats if x.requires_grad] or floats
     if not any(x.size for x in checked):
         raise ValueError("gradcheck has nothing to check: no input holds a float")
 
     def evaluate() -> Tensor:
         with streams.using(0):  # dropout must draw the same mask every time
-            return f(*inputs)
+            out = f(*arguments)
+        if is_branch(out):
+            return concatenate([y.reshape(-1) for y in leaves_of(out)])
+        return out
 
     with in_float64(floats, checked), temporarily(paused, -1):
         out = evaluate()
@@ -59,7 +72,7 @@ def gradcheck(
         noise = atol + 1e-15 * float(np.linalg.norm(out.numpy() * upstream)) / eps
 
         errors = []
-        for x in dict.fromkeys(checked):
+        for x in checked:
             analytic = backend.to_numpy(found[x.node]) if x.node in found else np.zeros(x.shape)
             for element in np.ndindex(x.shape):
                 numeric = float((slope(evaluate, x, element, eps) * upstream).sum())
@@ -70,7 +83,39 @@ def gradcheck(
                         f"input {position}, element {element}: backward gives "
                         f"{analytic[element]:.9g}, but finite differences give {numeric:.9g}"
                     )
-    return Passed(len(errors), float(max(errors)))
+        passed = Passed(len(errors), float(max(errors)))
+        if order == 2:
+            # Last among the inputs, since a pullback's gradient has a part for it too.
+            v = tensor(upstream, requires_grad=True, device=out.device)
+            gradient = pullback_of(evaluate, checked, v)
+            try:
+                second = gradcheck(gradient, [*inputs, v], eps=eps, rtol=rtol, atol=atol)
+            except GradcheckError as error:
+                raise GradcheckError(f"in second order, {error}") from None
+            passed = Passed(
+                passed.elements + second.elements, max(passed.max_error, second.max_error)
+            )
+    return passed
+
+
+def as_input(x: Any) -> Tensor:
+    return tensor(x, device=backend.device_of(x))
+
+
+def pullback_of(f: Callable[[], Tensor], xs: list[Tensor], v: Tensor) -> Callable[..., Any]:
+    """vᵀJ as a function of xs and v. `f` may reach xs in any way, as a model does its weights."""
+
+    def with_xs_as(*leaves: Tensor) -> Tensor:
+        saved = [dict(vars(x)) for x in xs]
+        try:
+            for x, leaf in zip(xs, leaves, strict=True):
+                vars(x).update(vars(leaf))
+            return f().copy()
+        finally:
+            for x, state in zip(xs, saved, strict=True):
+                vars(x).update(state)
+
+    return lambda *_: vjp(with_xs_as, *(x.copy() for x in xs))[1](v)
 
 
 @no_grad()

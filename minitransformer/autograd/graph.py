@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
 
-from ..support.backend import Array, is_float
+from ..support.backend import Array, is_float, widen
 
 Pullback = Callable[[Array], Sequence[Array]]
 
 clock = itertools.count()
+inspector: ContextVar[Any] = ContextVar("inspector", default=None)  # for explain.find_nan
 
 
 class Node:
@@ -36,8 +39,12 @@ class Node:
         self.keeps_grad = not parents
         self.grad: Array | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy is a new Node. Its number must come from the clock of this process."""
+        vars(self).update(state, number=next(clock), written=-1)
 
-def backward(root: Node, grad: Array) -> dict[Node, Array]:
+
+def backward(root: Node, grad: Array, keep_graph: bool = False) -> dict[Node, Array]:
     """Carry `grad` from `root` back through the graph. Returns each leaf's gradient."""
     nodes = newest_first(root)
     for node in nodes:
@@ -48,11 +55,14 @@ def backward(root: Node, grad: Array) -> dict[Node, Array]:
     for node in nodes:
         # Everything that used this node is newer and has run, so its gradient is whole.
         grad = arrived.pop(node)
+        grad = grad if grad.dtype == node.dtype else grad.astype(node.dtype)
         if node.keeps_grad:
             kept[node] = grad
         for parent, share in pull(node, grad):
             # A value that was used twice gets the sum of both gradients.
-            arrived[parent] = arrived[parent] + share if parent in arrived else share
+            arrived[parent] = widen(arrived[parent]) + share if parent in arrived else share
+        if not keep_graph:
+            node.pullback = None  # frees the arrays that the pullback held
     return kept
 
 
@@ -70,14 +80,16 @@ def newest_first(root: Node, since: int = -1) -> list[Node]:
 def pull(node: Node, grad: Array) -> list[tuple[Node, Array]]:
     """Run a node's pullback and pair each parent with its share of the gradient."""
     if node.pullback is None:
+        check_usable(node)  # a leaf, unless another thread has just freed it
         return []
     shares = node.pullback(grad)
-    node.pullback = None  # frees the arrays that the pullback held
     if not isinstance(shares, tuple | list) or len(shares) != len(node.parents):
         raise TypeError(
             f"the pullback of {node.name} must return a tuple of {len(node.parents)} "
             "gradient(s), one for each input"
         )
+    if inspect := inspector.get():
+        inspect(node, grad, shares)
     pairs = zip(node.parents, shares, strict=True)
     return [(parent, unbroadcast(share, parent, node.name)) for parent, share in pairs if parent]
 
@@ -93,6 +105,7 @@ def unbroadcast(grad: Array, parent: Node, name: str) -> Array:
         raise TypeError(f"the pullback of {name} must return arrays of floats, not {found}")
     shape = grad.shape
     if shape != parent.shape:
+        grad = widen(grad)
         if grad.ndim > len(parent.shape):
             grad = grad.sum(axis=tuple(range(grad.ndim - len(parent.shape))))
         if grad.ndim == len(parent.shape) and 1 in parent.shape:

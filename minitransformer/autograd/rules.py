@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..support.backend import Array, device_of, scatter_add, to_device
+from ..support.backend import Array, device_of, is_float, narrow, scatter_add, to_device, widen
 from .graph import Pullback
 
 Result = tuple[Array, Pullback]
@@ -67,16 +67,16 @@ def matmul(x: Array, y: Array) -> Result:
     """out[i, j] = Σₖ x[i, k]·y[k, j], so dx = grad·yᵀ and dy = xᵀ·grad."""
 
     def pullback(grad: Array) -> tuple[Array, Array]:
-        left, right = x, y
+        left, right, grad = widen(x), widen(y), widen(grad)
         if y.ndim == 1:  # NumPy treats a vector on the right as a column
-            right, grad = y[:, None], grad[..., None]
+            right, grad = right[:, None], grad[..., None]
         if x.ndim == 1:  # and one on the left as a row
-            left, grad = x[None, :], grad[..., None, :]
+            left, grad = left[None, :], grad[..., None, :]
         dx = grad @ right.swapaxes(-1, -2)
         dy = left.swapaxes(-1, -2) @ grad
         return dx, dy[..., 0] if y.ndim == 1 else dy
 
-    return x @ y, pullback
+    return narrow(widen(x) @ widen(y), x, y), pullback
 
 
 # Functions of one element
@@ -110,18 +110,19 @@ def tanh(x: Array) -> Result:
 
 
 def sigmoid(x: Array) -> Result:
+    x = x if is_float(x.dtype) else x.astype(np.result_type(x.dtype, np.float16))  # as np.exp does
     small = np.exp(np.where(x < 0, x, -x))  # e^-|x| cannot overflow
     out = np.where(x < 0, small, 1) / (1 + small)
     return out, lambda grad: (grad * out * (1 - out),)
 
 
 def absolute(x: Array) -> Result:
-    return np.abs(x), lambda grad: (grad * (x > 0) - grad * (x < 0),)
+    return np.abs(x), lambda grad: (np.where(x == 0, 0, grad) * np.sign(x),)
 
 
 def relu(x: Array) -> Result:
     out = np.maximum(x, 0)
-    return out, lambda grad: (grad * (out > 0),)
+    return out, lambda grad: (np.where(out > 0, grad, 0),)
 
 
 def astype(x: Array, *, dtype: Any) -> Result:
@@ -136,7 +137,8 @@ def transfer(x: Array, *, device: str) -> Result:
     return move(x, device), lambda grad: (move(grad, home),)
 
 
-# Choosing: the gradient goes to whatever was chosen, and a tie shares it
+# Choosing: the gradient goes to whatever was chosen, and a tie shares it. The rest get 0
+# from `np.where`, since multiplying by 0 would turn an infinite gradient into NaN.
 
 
 def where(x: Array, y: Array, *, condition: Array) -> Result:
@@ -149,7 +151,7 @@ def where(x: Array, y: Array, *, condition: Array) -> Result:
 def maximum(x: Array, y: Array) -> Result:
     def pullback(grad: Array) -> tuple[Array, Array]:
         share = np.where(x == y, grad / 2, grad)
-        return share * (x >= y), share * (x <= y)
+        return np.where(x < y, 0, share), np.where(x > y, 0, share)
 
     return np.maximum(x, y), pullback
 
@@ -159,21 +161,26 @@ def maximum(x: Array, y: Array) -> Result:
 
 def reduce_sum(x: Array, *, axis: Shape) -> Result:
     shape = x.shape  # a pullback that named x would keep all of x alive
-    return x.sum(axis=axis, keepdims=True), lambda grad: (np.broadcast_to(grad, shape),)
+    total = widen(x).sum(axis=axis, keepdims=True)
+    return narrow(total, x), lambda grad: (np.broadcast_to(grad, shape),)
 
 
 def reduce_max(x: Array, *, axis: Shape) -> Result:
     out = x.max(axis=axis, keepdims=True)
-    return out, share_among(x == out, axis)
+    return out, share_among((x == out) | (x != x), axis)  # a NaN always wins
 
 
 def reduce_min(x: Array, *, axis: Shape) -> Result:
     out = x.min(axis=axis, keepdims=True)
-    return out, share_among(x == out, axis)
+    return out, share_among((x == out) | (x != x), axis)
 
 
 def share_among(chosen: Array, axis: Shape) -> Pullback:
-    return lambda grad: (grad * chosen / chosen.sum(axis=axis, keepdims=True).astype(grad.dtype),)
+    def pullback(grad: Array) -> tuple[Array]:
+        ties = chosen.sum(axis=axis, keepdims=True).astype(widen(grad).dtype)
+        return (np.where(chosen, widen(grad) / ties, 0),)
+
+    return pullback
 
 
 # Moving elements about: the pullback moves each gradient back

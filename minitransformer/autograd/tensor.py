@@ -1,14 +1,14 @@
 """Tensor joins the two halves: `apply` runs a rule and records a Node for its result.
 
 On a first reading, skip `observer` and every mention of `level`. The level is 0 except
-inside `mt.grad`, which nesting.py explains.
+inside `mt.grad`, which transforms.py explains.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -18,8 +18,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..support import backend
 from ..support.backend import Array
-from ..support.modes import temporarily
-from . import graph, rules
+from ..support.modes import Mode
+from . import graph, habits, rules
 from .graph import Node
 from .rules import Rule
 
@@ -30,7 +30,7 @@ depth = ContextVar("depth", default=0)  # how many calls of `grad` we are inside
 paused = ContextVar("paused", default=-1)  # levels up to this one are not recorded
 observer: ContextVar[Callable[[Rule], Rule] | None] = ContextVar("observer", default=None)
 
-NUMPY: dict[Any, Callable[..., Any]] = {}  # what np.exp(tensor) calls; see functions.py
+adding = threading.Lock()  # threads take turns to add to `.grad`
 
 
 def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
@@ -73,11 +73,9 @@ def op(rule: Rule) -> Callable[..., Tensor]:
     return on_tensors
 
 
-@contextlib.contextmanager
-def no_grad() -> Iterator[None]:
+def no_grad() -> Mode:
     """Record no graph inside this block, or inside a function decorated with `@no_grad()`."""
-    with temporarily(paused, depth.get()):
-        yield
+    return Mode(paused, depth.get)
 
 
 def operators(rule: Rule) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
@@ -87,15 +85,19 @@ def operators(rule: Rule) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]
 
 def comparison(function: Callable[..., Array]) -> Callable[..., Any]:
     """The method for an operator that gives booleans, which have no gradient."""
-    return lambda x, y: Tensor(function(*map(raw, operands(x, y))))
+    return lambda x, y: (
+        Tensor(function(*map(raw, operands(x, y)))) if backend.is_numeric(y) else NotImplemented
+    )
 
 
 class Tensor:
     """An array (`data`) and, if it needs a gradient, its place in the graph (`node`)."""
 
+    is_parameter = False
+
     def __init__(self, data: Any, requires_grad: bool = False, *, level: int = 0) -> None:
         is_ready = isinstance(data, ARRAYS) or backend.on_gpu(data)
-        self.data: Array = data if is_ready else np.asarray(data)
+        self.data: Array = backend.real_numbers(data if is_ready else np.asarray(data))
         self.level = level
         self.node: Node | None = None
         if requires_grad:
@@ -111,8 +113,9 @@ class Tensor:
         if seed.shape != self.shape:
             raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
         for node, share in graph.backward(self.node, seed.data).items():
-            total = share.copy() if node.grad is None else node.grad + share  # never shared
-            node.grad = Tensor(total).data
+            with adding:
+                total = share.copy() if node.grad is None else node.grad + share  # never shared
+                node.grad = Tensor(total).data
 
     @property
     def requires_grad(self) -> bool:
@@ -146,7 +149,10 @@ class Tensor:
         if self.node:
             self.node.written = next(graph.clock)
 
-    # From here on, a Tensor only imitates an array.
+    # From here on, a Tensor only imitates an array. functions/ adds the rest of NumPy.
+
+    def __getattr__(self, name: str) -> Any:
+        return habits.missing_attribute(self, name)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -162,7 +168,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return habits.Size(self.data.size)
 
     @property
     def device(self) -> str:
@@ -280,8 +286,8 @@ class Tensor:
         return average(self, axis, keepdims)
 
     def var(self, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-        centred = self - self.mean(axis, keepdims=True)
-        return average(centred * centred, axis, keepdims, ddof)
+        centred = (x := backend.widen(self)) - x.mean(axis, keepdims=True)
+        return backend.narrow(average(centred * centred, axis, keepdims, ddof), self)
 
     def reshape(self, *shape: Any) -> Tensor:
         return apply(rules.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
@@ -300,15 +306,6 @@ class Tensor:
     def T(self) -> Tensor:
         return self.transpose()
 
-    # NumPy calls these when it meets a Tensor, as in `np.exp(x)` or `array * x`.
-
-    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        known = function in NUMPY and method == "__call__" and not kwargs
-        return NUMPY[function](*args) if known else NotImplemented
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return NUMPY[function](*args, **kwargs) if function in NUMPY else NotImplemented
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.node or self.level:
             raise TypeError("this would lose the gradient; call .numpy() if you mean to")
@@ -323,9 +320,7 @@ def tensor(
 ) -> Tensor:
     """A Tensor holding a copy of `data`. Arrays keep their dtype; Python floats become float32."""
     data = raw(data)
-    array = data.copy() if backend.is_array(data) else np.array(data)
-    if array.dtype.kind in "OSU":
-        raise TypeError(f"a Tensor holds numbers, and this data is {array.dtype}")
+    array = backend.real_numbers(data.copy() if backend.is_array(data) else np.array(data))
     if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):
         dtype = np.float32
     array = array.astype(array.dtype if dtype is None else dtype, copy=False)
@@ -349,6 +344,8 @@ def operands(*values: Any) -> list[Tensor]:
     device = backend.device_of(arrays[0]) if arrays else "cpu"
 
     def convert(x: Any) -> Tensor:
+        if isinstance(x, float) and arrays and dtype is None:  # as precise as the result will be
+            return tensor(x, dtype=np.result_type(arrays[0].dtype, np.float32), device=device)
         if not isinstance(x, Tensor):
             x = Tensor(x) if backend.is_array(x) else tensor(x, dtype=dtype, device=device)
         return x if dtype is None or backend.is_float(x.dtype) else x.astype(dtype)
@@ -374,9 +371,9 @@ def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
 
 
 def average(x: Tensor, axis: Axis, keepdims: bool, ddof: int = 0) -> Tensor:
-    if backend.is_float(x.dtype) and x.dtype.itemsize == 2:  # the sum would overflow 16 bits
-        return average(x.astype(np.float32), axis, keepdims, ddof).astype(x.dtype)
-    return x.sum(axis, keepdims) / (math.prod(x.shape[i] for i in axes_of(x, axis)) - ddof)
+    count = math.prod(x.shape[i] for i in axes_of(x, axis)) - ddof
+    total = backend.widen(x).sum(axis, keepdims)
+    return backend.narrow(total / (count if count > 0 else math.nan), x)
 
 
 def index_part(part: Any, x: Tensor) -> Any:

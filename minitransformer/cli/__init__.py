@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..kernels import use_kernels
+from ..support import launch
 from ..support.errors import InputError
 from ..support.fields import check_known
-from ..training.ranks import Ranks, launched_ranks
+from ..training.ranks import Ranks, is_one_of_several
 from ..training.signals import Interrupted
 from . import allocator, check, copy, evaluate, plot, train, translate
 from .common import note
@@ -49,7 +50,13 @@ def build_parser() -> Parser:
     return parser
 
 
+def discard_output() -> None:
+    """Or Python would try the failed write again as it exits, with a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: list[str] | None = None) -> int:
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -57,22 +64,33 @@ def main(argv: list[str] | None = None) -> int:
     allocator.keep_freed_memory()
     ranks = Ranks()
     try:
-        if launched_ranks() > 1 and args.name != "train":
+        launch.loaded()
+        if is_one_of_several() and args.name != "train":
             raise InputError(f"only train can use several ranks; run {args.name} without mpiexec")
-        args.ranks = ranks = Ranks(join=True)
+        if sys.stdout is None and args.name not in ("train", "plot", "export"):
+            raise InputError("standard output is closed, so the results would be lost")
+        args.ranks = ranks = Ranks(join=args.name == "train")
         with use_kernels(getattr(args, "kernels", None)):
-            return args.run(args) or 0
+            status = args.run(args) or 0
+        if sys.stdout:
+            sys.stdout.flush()  # so that a full disk is an error of ours
+        return status
     except Interrupted as stop:
         if ranks.rank == 0:
             note(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
         return 128 + stop.number
     except BrokenPipeError:  # as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return 1
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except (InputError, OSError, MemoryError) as error:
         cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        try:
+            print(end="", flush=True)
+        except OSError:
+            cause = f"cannot write to standard output: {getattr(error, 'strerror', error)}"
+            discard_output()
         note(f"minitransformer: error: {' '.join(cause.splitlines())}")
         status = 1
     except Exception:

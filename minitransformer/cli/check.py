@@ -15,7 +15,7 @@ def run(args: argparse.Namespace) -> int:
     device = pick_device(args)
     with_kernels = kernels.are_on(device.partition(":")[0])
     outcomes: list[gradient_checks.Outcome] = []
-    row = "{:<28}{:>10}{:>10}{:>14}".format
+    row = "{:<33}{:>10}{:>10}{:>14}".format
     print(row("largest error", "rules", "kernels", "second order"))
     for check in gradient_checks.checks(device):
         found = check.outcomes(with_kernels)

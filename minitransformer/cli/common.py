@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,14 @@ from ..support.fields import kind_of
 
 def note(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+def utf8(argument: str) -> str:
+    """Text from the command line, whatever the locale."""
+    try:
+        return os.fsencode(argument).decode()
+    except UnicodeDecodeError:
+        raise argparse.ArgumentTypeError("the text is not valid UTF-8") from None
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

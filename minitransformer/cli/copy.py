@@ -11,6 +11,7 @@ from ..training import loop
 from ..training.tasks import Copy
 from .common import add_device, add_fields, given, note, pick_device
 
+MOST_SEQUENCES = 2_000_000  # a longer run goes over them again
 ABOUT_TEXT = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
 ABOUT_TEXT |= {"vocab_size", "max_length", "bleu_tokenize", "epochs", "batch_tokens", "preset"}
 FIELDS = [field for field in settings.FIELDS if field.name not in ABOUT_TEXT]
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     chosen, device = settings.for_copy_task(args.preset, given(args, FIELDS)), pick_device(args)
 
     def make_task(s: settings.Settings) -> Copy:
-        count = (s.steps or 0) * (s.batch_sentences or 0)
+        count = min((s.steps or 0) * (s.batch_sentences or 0), MOST_SEQUENCES)
         return Copy(copy_task.dataset(count, s.seed, args.reverse), s)
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,21 +1,22 @@
 """Translate a file and score it against a reference, with BLEU and chrF."""
 
 import argparse
+from typing import Any
 
 from tqdm import tqdm
 
 from ..data import scores, text
-from ..runs.folder import Folder
 from ..runs.translator import Search
 from ..support.errors import InputError
-from .common import given, pick_device
-from .translate import FIELDS, add_search, checked, chunks
+from .common import given, note
+from .translate import FIELDS, add_search, check, chunks, loaded
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_search(parser)
-    parser.add_argument("--src", required=True, metavar="FILE", help="the sentences to translate")
-    parser.add_argument("--ref", required=True, metavar="FILE", help="their reference translations")
+    files: dict[str, Any] = {"required": True, "metavar": "FILE", "action": "append"}
+    parser.add_argument("--src", help="the sentences to translate; several are joined", **files)
+    parser.add_argument("--ref", help="their reference translations; each one is used", **files)
     parser.add_argument(
         "--tokenize",
         choices=scores.TOKENIZERS,
@@ -27,17 +28,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     options = given(args, FIELDS)
     search, metrics = Search(**options), [scores.bleu(args.tokenize), scores.chrf()]
-    pairs = text.read_aligned(args.src, args.ref)
-    if not pairs:
-        raise InputError(f"{args.src} and {args.ref} hold no text")
-    translator = Folder(args.dir).load(pick_device(args))
-    sources = list(checked(translator, (src for src, _ in pairs), search))
+    if len(args.ref) % len(args.src):
+        raise InputError("give the same number of --ref files for each --src, in the same order")
+    each = len(args.ref) // len(args.src)
+    groups = [(src, *args.ref[i * each : (i + 1) * each]) for i, src in enumerate(args.src)]
+    if not (rows := [row for paths in groups for row in text.read_aligned(*paths)]):
+        raise InputError(f"{args.src[0]} and {args.ref[0]} hold no text")
+    sources, *references = map(list, zip(*rows, strict=True))
+    scores.note_if_tokenised(references[0], args.tokenize, "--tokenize", note)
 
     outputs: list[str] = []
-    with tqdm(total=len(sources), unit=" lines", disable=None) as bar:
+    with loaded(args) as translator, tqdm(total=len(sources), unit=" lines", disable=None) as bar:
+        check(translator, sources, search)
         for chunk in chunks(sources):
             outputs += translator.translate(chunk, **options)
             bar.update(len(chunk))
     for metric in metrics:
-        score = metric.corpus_score(outputs, [[ref for _, ref in pairs]])
-        print(f"{score}\n  signature: {metric.get_signature()}")
+        print(f"{metric.corpus_score(outputs, references)}\n  signature: {metric.get_signature()}")

@@ -8,7 +8,7 @@ from typing import Any
 from ..explain import plots
 from ..runs.folder import Folder
 from ..support.errors import InputError
-from .common import add_device, note, pick_device
+from .common import add_device, note, pick_device, utf8
 
 # These need no run. Their flags are their functions' parameters.
 DIAGRAMS: dict[str, tuple[Callable[..., Any], str]] = {
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     attention = add("attention", "every layer and head, as a run translates some text")
     attention.add_argument("dir", metavar="DIR", help="the run folder")
-    attention.add_argument("--text", required=True, help="a sentence to translate")
+    attention.add_argument("--text", required=True, type=utf8, help="a sentence to translate")
     attention.add_argument("--kind", choices=list(plots.KINDS), default="cross")
     add_device(attention)
     add("training", "loss, score and rate").add_argument("dirs", metavar="DIR", nargs="+")
@@ -45,7 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.picture == "attention":
-        figure = plots.attention(Folder(args.dir).load(pick_device(args)), args.text, args.kind)
+        figure = plots.attention(
+            Folder(args.dir).load_translator(pick_device(args)), args.text, args.kind
+        )
     elif args.picture == "training":
         figure = plots.training({path: Folder(path).read_metrics() for path in args.dirs})
     else:
@@ -59,5 +61,5 @@ def run(args: argparse.Namespace) -> None:
             if not least <= value <= most:
                 raise InputError(f"{key} must be from {least} to {most}, not {value}")
         figure = draw(**options)
-    plots.save(figure, args.out)
+    plots.save(figure, args.out, note)
     note(f"wrote {args.out}")

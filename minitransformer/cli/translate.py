@@ -1,8 +1,8 @@
 """Translate lines with a trained run: one line out for each line in."""
 
 import argparse
+import contextlib
 import dataclasses
-import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,12 @@ from tqdm import tqdm
 
 from ..data import text
 from ..runs.folder import Folder
-from ..runs.translator import Search, Translator, encode_line
-from .common import add_device, add_fields, given, pick_device
+from ..runs.translator import Search, Translator, cut_note, encode_line
+from ..support.errors import InputError
+from .common import add_device, add_fields, given, note, pick_device
 
 FIELDS = dataclasses.fields(Search)
-CHUNK = 2000  # lines in memory at one time
+CHUNK = 2000  # lines translated at one time
 
 
 def add_search(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,9 @@ def add_search(parser: argparse.ArgumentParser) -> None:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_search(parser)
-    parser.add_argument("--input", metavar="FILE", help="plain or .gz (default: standard input)")
+    parser.add_argument(
+        "--input", metavar="FILE", action="append", help="plain or .gz (default: standard input)"
+    )
     parser.add_argument(
         "--n-best",
         type=int,
@@ -35,39 +38,56 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def checked(translator: Translator, lines: Iterable[str], search: Search) -> Iterator[str]:
-    """The same lines, or a refusal that gives a line's number in the whole input."""
-    for number, line in enumerate(lines, 1):
-        encode_line(translator, line, number, search)
-        yield line
+@contextlib.contextmanager
+def loaded(args: argparse.Namespace) -> Iterator[Translator]:
+    """The run's translator. One note, at the end, counts the lines that it cut."""
+    translator = Folder(args.dir).load_translator(pick_device(args))
+    translator.note = lambda _: None
+    yield translator
+    if translator.cut_lines:
+        note(cut_note(translator.cut_lines, "--max-output-ratio or --max-output-extra"))
 
 
-def chunks(lines: Iterable[str], size: int = CHUNK) -> Iterator[list[str]]:
-    remaining = iter(lines)
-    while chunk := list(itertools.islice(remaining, size)):
-        yield chunk
+def check(translator: Translator, lines: Iterable[str], search: Search, done: int = 0) -> int:
+    """Refuse a bad line by its number in the whole input. Returns the number of the last."""
+    for done, line in enumerate(lines, done + 1):  # noqa: B020
+        encode_line(translator, line, done, search)
+    return done
+
+
+def chunks(lines: list[str]) -> list[list[str]]:
+    return [lines[start : start + CHUNK] for start in range(0, len(lines), CHUNK)]
+
+
+def arriving(paths: list[str]) -> Iterator[list[str]]:
+    """As many lines as are waiting, so that a pipe gets each answer before it sends more."""
+    for path in paths:
+        if path == "-" and sys.stdin is None:
+            raise InputError("standard input is closed; give a file with --input")
+        stdin = path == "-"
+        for block in (
+            text.decode_blocks(sys.stdin.buffer, "standard input")
+            if stdin
+            else text.read_blocks(path)
+        ):
+            yield from chunks(block)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = given(args, FIELDS)
-    search, translator = Search(**options), Folder(args.dir).load(pick_device(args))
-    total, size = None, CHUNK
-    if args.input in (None, "-"):
-        lines = text.decode_lines(sys.stdin.buffer, "standard input")
-        size = 1 if sys.stdin.isatty() else CHUNK
-    else:
-        lines = text.read_lines(args.input)
-        if os.path.isfile(args.input):  # refuse a bad line now, and not after hours of work
-            total = sum(1 for _ in checked(translator, text.read_lines(args.input), search))
-
-    done = 0
-    with tqdm(total=total, unit=" lines", disable=size == 1 or sys.stdout.isatty() or None) as bar:
-        for chunk in chunks(checked(translator, lines, search), size):
-            if args.n_best is None:
-                rows = translator.translate(chunk, **options)
-            else:
-                lists = enumerate(translator.n_best(chunk, args.n_best, **options), done + 1)
-                rows = [f"{i}\t{t.score:.4f}\t{t.text}" for i, found in lists for t in found]
-            print(*rows, sep="\n", flush=True)
-            done += len(chunk)
-            bar.update(len(chunk))
+    options, paths = given(args, FIELDS), args.input or ["-"]
+    search, total, done = Search(**options), None, 0
+    with loaded(args) as translator:
+        if all(map(os.path.isfile, paths)):  # refuse a bad line now, and not after hours of work
+            total = check(translator, (line for chunk in arriving(paths) for line in chunk), search)
+        typed = "-" in paths and sys.stdin and sys.stdin.isatty()
+        with tqdm(total=total, unit=" lines", disable=typed or sys.stdout.isatty() or None) as bar:
+            for chunk in arriving(paths):
+                check(translator, chunk, search, done)
+                if args.n_best is None:
+                    rows = translator.translate(chunk, **options)
+                else:
+                    lists = enumerate(translator.n_best(chunk, args.n_best, **options), done + 1)
+                    rows = [f"{i}\t{t.score:.4f}\t{t.text}" for i, found in lists for t in found]
+                print(*rows, sep="\n", flush=True)
+                done += len(chunk)
+                bar.update(len(chunk))

@@ -51,7 +51,7 @@ class Batch:
     def split(self, parts: int) -> list["Batch"]:
         """Up to `parts` micro-batches of about equal work, each cut to its own length."""
         src, tgt = (self.src != PAD).sum(axis=1), (self.targets != PAD).sum(axis=1)
-        cost = src + TARGET_COST * tgt
+        cost, parts = src + TARGET_COST * tgt, min(parts, 2**31)
         for _ in range(3):  # a sentence costs what it is padded to, which depends on the cut
             part = (np.cumsum(cost) - cost / 2) * parts // cost.sum()
             groups = [part == i for i in np.unique(part)]
@@ -92,9 +92,8 @@ def fill(order: np.ndarray, lengths: np.ndarray, tokens: int) -> list[np.ndarray
     """Cut `order` into runs of at most `tokens` with padding. A longer sentence goes alone."""
     batches, start = [], 0
     while start < len(order):
-        longest = np.maximum.accumulate(
-            lengths[order[start : start + tokens // lengths[order[start]]]]
-        )
+        most = min(tokens // int(lengths[order[start]]), len(order))
+        longest = np.maximum.accumulate(lengths[order[start : start + most]])
         size = max(1, int(np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= tokens)))
         batches.append(order[start : start + size])
         start += size
@@ -105,6 +104,7 @@ def fill_evenly(
     order: np.ndarray, lengths: np.ndarray, tokens: int, workers: int
 ) -> list[np.ndarray]:
     """Like `fill`, but in batches of about one size, so that no worker is left to finish alone."""
+    tokens = min(tokens, len(order) * int(lengths.max(initial=1)))
     wanted = -(-len(fill(order, lengths, tokens)) // workers) * workers
     budgets = range(min(tokens, SMALLEST_BATCH), tokens)
     i = bisect.bisect_left(budgets, True, key=lambda n: len(fill(order, lengths, n)) <= wanted)

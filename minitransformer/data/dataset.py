@@ -68,6 +68,12 @@ def learn_subwords(pairs: list[Pair], size: int, max_length: int, note: Note) ->
     tokenizer = Subwords.learn(lines, size)
     if tokenizer.size < size:
         note(f"the text is too small for {size:,} subwords: the vocabulary has {tokenizer.size:,}")
+    characters = sorted(set().union(*lines) - {" "})
+    lost = [c for c in characters if tokenizer.decode(tokenizer.encode([c])[0]) != c]
+    if lost:
+        note(
+            f"SentencePiece cannot keep these characters, so no translation will: {' '.join(lost)}"
+        )
     return tokenizer
 
 

@@ -1,6 +1,8 @@
 """Text to token ids and back. Neither tokenizer adds the start or the end token."""
 
 import io
+import itertools
+from collections import Counter
 from collections.abc import Sequence
 
 from ..support.errors import InputError, require
@@ -8,6 +10,7 @@ from ..support.tokens import END, PAD, START, UNKNOWN
 
 # SentencePiece would not learn the characters of a literal "</s>" if that named a token.
 SPECIAL_PIECES = ("⟨pad⟩", "⟨start⟩", "⟨end⟩", "⟨unknown⟩")
+RESERVED = "▅"  # by SentencePiece, which also reads "▁" as a space
 LONGEST_PIECE = 16  # characters
 
 
@@ -45,7 +48,13 @@ class Subwords:
     @classmethod
     def learn(cls, lines: list[str], size: int) -> "Subwords":
         """At most `size` tokens: fewer if the text runs out of pairs to merge."""
-        characters = len(set(" ").union(*lines))
+        lines = [line.replace(RESERVED, " ") for line in lines]  # or the whole line is skipped
+        counts = Counter(itertools.chain(" ", *lines))
+        # Coverage is summed in float32, which reaches 1 before the rarest characters of a large
+        # text. Required characters are counted first.
+        least = counts.total() >> 22
+        rare = sorted(c for c, n in counts.items() if n < least and c != " ")
+        characters = len(counts)
         if size < (needed := characters + len(SPECIAL_PIECES)):
             raise InputError(
                 f"the text has {characters} different characters, so vocab_size must be at "
@@ -60,6 +69,7 @@ class Subwords:
             vocab_size=size,
             hard_vocab_limit=False,
             character_coverage=1.0,
+            **({"required_chars": "".join(rare)} if rare else {}),
             # The default, NFKC, would turn Chinese punctuation into ASCII and "½" into "1⁄2".
             normalization_rule_name="identity",
             max_sentencepiece_length=LONGEST_PIECE,

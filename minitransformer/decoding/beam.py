@@ -1,5 +1,6 @@
 """Beam search: keep the few best prefixes of each sentence, not only the best one."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +31,14 @@ def beam_search(
     alpha: float = ALPHA,
     offset: float = OFFSET,
     n_best: int = 1,
+    text_of: Callable[[list[int]], Any] = lambda tokens: (END, *tokens),
 ) -> list[list[Hypothesis]]:
-    """Each sentence's `n_best` hypotheses, best first, of at most `limits[i]` tokens."""
+    """Each sentence's `n_best` hypotheses, best first, of at most `limits[i]` tokens.
+
+    Those that `text_of` turns into the same text count as one, and an empty text as none.
+    """
     finished: list[list[Hypothesis]] = [[] for _ in limits]
+    best: list[list[Hypothesis]] = [[] for _ in limits]
     live = np.arange(len(limits))
     prefixes = np.full((len(limits), 1, 1), START)  # (sentences, width, length)
     log_p = np.zeros((len(limits), 1))  # (sentences, width)
@@ -49,6 +55,7 @@ def beam_search(
             done = finished[live[i]]
             done.append(Hypothesis(output[: length - (output[-1] == END)], totals[i, j] / penalty))
             done.sort(key=lambda hypothesis: -hypothesis.score)
+            best[live[i]] = distinct(done, n_best, text_of)
 
         # The best `beam` of the rest go on.
         totals = np.where(ends, -np.inf, totals)
@@ -60,15 +67,15 @@ def beam_search(
         # A sentence stops when its best prefix could not get into the n-best list even if
         # every further token were certain, or has fallen behind `beam` finished hypotheses.
         hope = log_p[:, 0] / length_penalty(limits[live], alpha, offset)
-        can_win = hope > [nth_score(finished[i], n_best) for i in live]
+        bar = np.array([nth_score(best[i], n_best) for i in live])
         keeps_up = log_p[:, 0] / penalty > [nth_score(finished[i], beam) for i in live]
-        going = survivors(can_win & keeps_up)
+        going = survivors((hope > bar) & (keeps_up | np.isinf(bar)))
         if not len(going):
             break
         live, log_p, origins = live[going], log_p[going], origins[going]
         prefixes = np.concatenate([prefixes[going[:, None], origins], tokens[going, :, None]], -1)
         decoder.select(going, origins)
-    return [done[:n_best] for done in finished]
+    return [chosen or done[:1] for chosen, done in zip(best, finished, strict=True)]
 
 
 def extend(decoder: Decoder, last: np.ndarray, log_p: np.ndarray, beam: int) -> list[np.ndarray]:
@@ -93,6 +100,14 @@ def best_tokens(logits: Array, *, count: int) -> tuple[Array, Array]:
     log_p, _ = rules.log_softmax(logits, axis=-1)
     ids = np.argsort(-logits, axis=-1, kind="stable")[:, :count]
     return np.take_along_axis(log_p, ids, axis=-1), ids
+
+
+def distinct(ranked: list[Hypothesis], n: int, text_of: Callable[..., Any]) -> list[Hypothesis]:
+    by_text: dict[Any, Hypothesis] = {}
+    for hypothesis in ranked:
+        if len(by_text) < n and (text := text_of(hypothesis.tokens)):
+            by_text.setdefault(text, hypothesis)
+    return list(by_text.values())
 
 
 def nth_score(hypotheses: list[Hypothesis], n: int) -> float:

@@ -8,6 +8,8 @@ from typing import Any
 from .. import nn
 from ..autograd.graph import Node, newest_first
 from ..autograd.tensor import Tensor
+from ..autograd.trees import is_branch, leaves_of
+from ..data.text import printable
 from ..support.errors import InputError, require
 from .modules import watching
 from .tracing import labels_for, rehearse, root_of, size_of
@@ -85,7 +87,7 @@ class Drawing:
 
 def quoted(text: str) -> str:
     """Graphviz would read backslashes, quotes and HTML entities in a label as its own."""
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def gradient_sizes(tensor: Tensor, nodes: list[Node]) -> dict[Node, float]:
@@ -115,6 +117,8 @@ def model_graph(model: nn.Module, *inputs: Any, depth: int = 2, loss: Any = None
     with watching(model) as calls:
         out = model(*inputs)
     out = loss(out) if loss else out
+    if is_branch(out):  # several outputs: those with a graph are summed
+        out = sum(x.sum() for x in leaves_of(out) if getattr(x, "requires_grad", False))
     nodes = newest_first(root_of(out))
     sizes = gradient_sizes(out, nodes)
     # A module that is shallower than `depth` folds too, if it holds no other.

@@ -8,8 +8,8 @@ import numpy as np
 from .. import kernels, nn
 from ..autograd.functions import concatenate, maximum, stack, where
 from ..autograd.gradcheck import GradcheckError, Passed, gradcheck
-from ..autograd.nesting import grad
 from ..autograd.tensor import Tensor, tensor
+from ..autograd.transforms import grad
 from ..models.config import Config
 from ..models.transformer import Transformer
 from ..nn import functional as F
@@ -20,6 +20,36 @@ IDS = np.array([[3, 1, 3], [2, 4, 0]])
 SOME_BLIND = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0]], bool)  # one query sees no key
 
 # Each op, with the shapes of its inputs. Where they differ, broadcasting is checked too.
+NUMPY_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "einsum": (lambda x, y: np.einsum("...ii,...ij->...j", x, y), (2, 2, 2), (1, 2, 3)),
+    "dot": (np.dot, (2, 3), (2, 3, 1)),
+    "outer": (np.outer, (2,), (3,)),
+    "tensordot": (lambda x, y: np.tensordot(x, y, (0, 1)), (2, 3), (1, 2)),
+    "trace": (np.trace, (2, 3)),
+    "diag": (lambda x: np.diag(np.diag(x), 1), (2, 2)),
+    "linalg.norm": (lambda x: np.linalg.norm(x) + np.linalg.norm(x, 3, axis=0), (2, 3)),
+    "minimum": (np.minimum, (2, 3), (3,)),
+    "clip": (lambda x, low: np.clip(x, low, 1.0), (6,), (1,)),
+    "logaddexp": (np.logaddexp, (2, 1), (2,)),
+    **{f.__name__: (f, (3,)) for f in (np.square, np.expm1, np.arctan, np.sinh, np.cosh)},
+    **{f.__name__: (lambda x, f=f: f(x * x + 0.5), (3,)) for f in (np.log1p, np.log2, np.log10)},
+    "tan": (lambda x: np.tan(x.tanh()), (3,)),
+    **{f.__name__: (lambda x, f=f: f(x, 1), (2, 3)) for f in (np.std, np.prod, np.cumsum, np.sort)},
+    "squeeze": (np.squeeze, (1, 3)),
+    "expand_dims": (lambda x: np.expand_dims(x, -1), (3,)),
+    "ravel": (np.ravel, (2, 2)),
+    "flatten": (lambda x: x.flatten(), (2, 2)),
+    "copy": (lambda x: x.copy(), (3,)),
+    "moveaxis": (lambda x: np.moveaxis(x, 0, -1), (2, 1, 3)),
+    "broadcast_to": (lambda x: np.broadcast_to(x, (2, 3)), (3,)),
+    "split": (lambda x: (parts := np.split(x, 3))[0] * parts[2], (6,)),
+    "hstack": (lambda x, y: np.hstack([x, y]), (2,), (3,)),
+    "vstack": (lambda x, y: np.vstack([x, y]), (2,), (2, 2)),
+    "repeat": (lambda x: np.repeat(x, [2, 0, 1]), (3,)),
+    **{f.__name__: (lambda x, f=f: f(x, 2), (2, 3)) for f in (np.tile, np.pad, np.roll)},
+    **{f.__name__: (f, (2, 3)) for f in (np.flip, np.tril, np.triu)},
+    "take_along_axis": (lambda x: np.take_along_axis(x, IDS, 1), (2, 5)),
+}
 OPS: dict[str, tuple[Any, ...]] = {
     "x + y": (lambda x, y: x + y, (2, 1), (3,)),
     "x - y": (lambda x, y: x - y, (2, 3), (3,)),
@@ -69,6 +99,20 @@ OPS: dict[str, tuple[Any, ...]] = {
     ),
     "multi-head attention": (lambda qkv: F.multi_head_attention(qkv, heads=2), (1, 3, 12)),
     "label_smoothed_kl": (lambda logits: F.label_smoothed_kl(logits, IDS), (2, 3, 5)),
+    **NUMPY_FUNCTIONS,
+    "gelu": (F.gelu, (6,)),
+    "silu": (F.silu, (6,)),
+    "leaky_relu": (F.leaky_relu, (6,)),
+    "softplus": (F.softplus, (3,)),
+    "logsumexp": (F.logsumexp, (2, 3)),
+    "rms_norm": (F.rms_norm, (2, 4), (4,)),
+    "cross_entropy": (lambda z: F.cross_entropy(z, IDS[1], 0, label_smoothing=0.1), (3, 5)),
+    "mse_loss": (F.mse_loss, (3,), (3,)),
+    "binary_cross_entropy_with_logits": (F.binary_cross_entropy_with_logits, (3,), (3,)),
+    "attention with a learned mask": (
+        lambda mask, x: F.scaled_dot_product_attention(x, x, x, mask, scale=0.3),
+        *((3, 3), (3, 2)),
+    ),
     "projection and loss": (lambda x, w: F.linear_kl(x, w, IDS, 0.1, 0), (2, 3, 2), (5, 2)),
 }
 
@@ -147,6 +191,9 @@ def checks(device: str) -> Iterator[Check]:
     yield module("Linear", lambda: nn.Linear(4, 2), x)
     yield module("Embedding", lambda: nn.Embedding(5, 2), call=lambda layer: layer(IDS))
     yield module("LayerNorm", lambda: nn.LayerNorm(4), x)
+    yield module("RMSNorm", lambda: nn.RMSNorm(4), x)
+    activations = nn.ReLU(), nn.GELU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid()
+    yield module("Sequential", lambda: nn.Sequential(nn.Linear(4, 3), *activations), x)
     yield module("Dropout", lambda: nn.Dropout(0.3), x)
     yield module("MultiheadAttention", lambda: nn.MultiheadAttention(4, 2, 0.1), x, memory)
     yield module("TransformerEncoderLayer", lambda: nn.TransformerEncoderLayer(4, 2, 6), x)

@@ -11,10 +11,12 @@ from .. import nn
 from ..autograd import graph
 from ..autograd.rules import Result, Rule
 from ..autograd.tensor import observer
+from ..autograd.trees import tree_map
 from ..nn import rules
 from ..nn.module import evaluating
 from ..support import backend
 from ..support.backend import widen
+from ..support.errors import InputError
 from ..support.modes import temporarily
 from .table import Table
 
@@ -23,32 +25,35 @@ from .table import Table
 class Call:
     path: str  # as in the state dict; "" for the model itself
     module: nn.Module
+    others: list[str]  # every module's path
     first: int  # the nodes made during the call have numbers from `first` to `last`
     last: float = np.inf
     shape: Any = None
 
     @property
     def depth(self) -> int:
-        """encoder is 1, encoder.layers.0 is 2, and encoder.layers.0.norm1 is 3."""
-        return sum(not part.isdecimal() for part in self.path.split(".") if part)
+        """How many modules hold it: encoder is 1, and encoder.layers.0 is 2."""
+        return sum(self.path.startswith(f"{path}.") for path in self.others) + bool(self.path)
+
+
+def shape_of(value: Any) -> Any:
+    return getattr(value, "shape", type(value).__name__)
 
 
 @contextlib.contextmanager
 def watching(model: nn.Module) -> Iterator[list[Call]]:
     """Yields a list that gains an entry as each module of `model` is called."""
     calls: list[Call] = []
-    paths = {model: ""}
-    for path, member in model.members():
-        if isinstance(member, nn.Module):
-            paths.setdefault(member, path)
+    paths = {module: path for path, module in model.named_modules()}
+    every_path = list(paths.values())
 
     def watched(module: nn.Module) -> Any:
         inner = module.forward
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            calls.append(call := Call(paths[module], module, next(graph.clock)))
+            calls.append(call := Call(paths[module], module, every_path, next(graph.clock)))
             out = inner(*args, **kwargs)
-            call.last, call.shape = next(graph.clock), getattr(out, "shape", type(out).__name__)
+            call.last, call.shape = next(graph.clock), tree_map(shape_of, out)
             return out
 
         return forward
@@ -83,27 +88,45 @@ def summary(model: nn.Module, *inputs: Any, depth: int = 2) -> Table:
     )
 
 
-def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, np.ndarray]:
-    """Run the model with dropout off, and return "encoder", "decoder" and "cross" weights.
+def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
+    """Run the model with dropout off, and return its attention weights, by kind.
 
-    Each has shape (layers, batch, heads, queries, keys). A model that lacks a kind omits it.
+    "encoder", "decoder" and "cross" are (layers, batch, heads, queries, keys). "attention" has a
+    model's own calls of `F.scaled_dot_product_attention`, and failing all of those, "softmax" has
+    every softmax. Where the calls of a kind differ in shape, they come as a list.
     """
-    kinds: dict[nn.Module, str] = {}
+    kinds: dict[int, str] = {}
     for layer in model.modules():
-        if isinstance(layer, nn.TransformerDecoderLayer):
-            kinds |= {layer.self_attn: "decoder", layer.multihead_attn: "cross"}
+        if isinstance(layer, nn.MultiheadAttention):
+            kinds.setdefault(id(layer), "encoder")
+        elif isinstance(layer, nn.TransformerDecoderLayer):
+            kinds |= {id(layer.self_attn): "decoder", id(layer.multihead_attn): "cross"}
     found: dict[str, list[np.ndarray]] = {}
 
     def observe(rule: Rule) -> Rule:
-        def attend(*packed: Any, **options: Any) -> Result:
-            # A kernel never hands its weights out, so the readable rule works them out again.
-            q, k, _ = rules.unpack(tuple(map(widen, packed)), options["heads"])
-            weights = backend.to_numpy(rules.attention_weights(q, k, options["mask"]))
-            found.setdefault(kinds.get(calls[-1].module, "encoder"), []).append(weights)
-            return rule(*packed, **options)
+        def attend(*arrays: Any, **options: Any) -> Result:
+            value, pullback = rule(*arrays, **options)
+            weights, wide = value, tuple(map(widen, arrays))
+            if "mask" in options:  # a kernel never hands its weights out, so work them out again
+                q, k, _ = rules.unpack(wide, options["heads"]) if "heads" in options else wide
+                weights = rules.attention_weights(q, k, options["mask"])
+            running = next((call.module for call in calls[::-1] if call.last == np.inf), None)
+            kind = "softmax" if rule is rules.softmax else kinds.get(id(running), "attention")
+            found.setdefault(kind, []).append(backend.to_numpy(weights))
+            return value, pullback
 
-        return attend if rule is rules.multi_head_attention else rule
+        watched = rules.multi_head_attention, rules.attention, rules.masked_softmax, rules.softmax
+        return attend if rule in watched else rule
 
     with evaluating(model.modules()), watching(model) as calls, temporarily(observer, observe):
         model(*inputs)
-    return {kind: np.stack(layers) for kind, layers in found.items()}
+    if not found:
+        raise InputError(
+            "the model computed no attention; it must call nn.MultiheadAttention, "
+            "F.scaled_dot_product_attention or F.softmax"
+        )
+    return {
+        kind: np.stack(layers) if len({x.shape for x in layers}) == 1 else layers
+        for kind, layers in found.items()
+        if kind != "softmax" or len(found) == 1
+    }

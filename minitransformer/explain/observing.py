@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import kernels
+from ..autograd import graph
 from ..autograd.rules import Result, Rule
 from ..autograd.tensor import observer, raw
 from ..support import backend
@@ -53,7 +54,8 @@ def users_line() -> str:
 def find_nan(allow_infinity: bool = False) -> Iterator[None]:
     """Stop at the first value or gradient that is not finite, naming the op and your line.
 
-    Run the forward pass inside the block. Allow infinity if you mask scores with −∞ yourself.
+    With the forward pass outside the block, only the op is named.
+    Allow infinity if you mask scores with −∞ yourself.
     """
 
     def fault(*arrays: Any) -> str | None:
@@ -76,16 +78,22 @@ def find_nan(allow_infinity: bool = False) -> Iterator[None]:
         def checked(grad: Array) -> Any:
             with np.errstate(all="ignore"):
                 shares = pullback(grad)
-            if found := fault(*shares):
-                cause = ", from a gradient that was already not finite" if fault(grad) else ""
-                raise NonFiniteError(
-                    f"the pullback of {name} gave {found}{cause}; the op is at {line}"
-                )
+            check_shares(name, grad, shares, f"the op is at {line}")
             return shares
 
         return value, checked
 
-    with wrapping_rules(run):
+    def check_shares(name: str, grad: Array, shares: Any, where: str) -> None:
+        if found := fault(*shares):
+            cause = ", from a gradient that was already not finite" if fault(grad) else ""
+            raise NonFiniteError(f"the pullback of {name} gave {found}{cause}; {where}")
+
+    def inspect(node: graph.Node, grad: Array, shares: Any) -> None:
+        """For the ops that ran before the block."""
+        used = [share for share, parent in zip(shares, node.parents, strict=True) if parent]
+        check_shares(node.name, grad, used, "for its line, wrap the forward pass too")
+
+    with wrapping_rules(run), temporarily(graph.inspector, inspect), np.errstate(all="ignore"):
         yield
 
 

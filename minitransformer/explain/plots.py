@@ -1,16 +1,17 @@
 """The pictures of `minitransformer plot`. Each function returns a Matplotlib figure."""
 
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import nn, optim
-from ..data.text import clean
+from ..data.text import Note, clean, printable
 from ..nn.smoothing import SmoothedTarget
 from ..runs.translator import Search, Translator, encode_line, search_tokens
-from ..support.errors import InputError, require
+from ..support.errors import InputError, log_note, require
 from ..support.tokens import END, START
 from .modules import attention_weights
 
@@ -37,12 +38,16 @@ def typed() -> dict[str, Any]:
     return {**AS_TYPED, "fontfamily": ["DejaVu Sans", *(f for f in CJK_FONTS if f in installed)]}
 
 
-def save(figure: Any, path: str) -> None:
+def save(figure: Any, path: str, note: Note = log_note) -> None:
     kind = Path(path).suffix.lower()
     if kind not in (".png", ".svg", ".pdf"):
         raise InputError(f"{path} must end in .png, .svg or .pdf")
     picture = io.BytesIO()  # so that a failure leaves an older picture whole
-    figure.savefig(picture, format=kind[1:], dpi=110)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(picture, format=kind[1:], dpi=110)
+    if any("missing from" in str(warning.message) for warning in caught):  # one for each glyph
+        note("some characters are in no installed font, and show as boxes; Noto Sans CJK has many")
     Path(path).write_bytes(picture.getvalue())
 
 
@@ -67,8 +72,8 @@ def attention(translator: Translator, text: str, kind: str = "cross") -> Any:
     for (layer, head), axis in np.ndenumerate(axes):
         image = axis.imshow(weights[layer, head], vmin=0, vmax=1, cmap="Blues")
         axis.set_title(f"layer {layer + 1}, head {head + 1}", fontsize=9)
-        axis.set_xticks(range(len(keys)), keys, rotation=90, **options)
-        axis.set_yticks(range(len(queries)), queries, **options)
+        axis.set_xticks(range(len(keys)), map(printable, keys), rotation=90, **options)
+        axis.set_yticks(range(len(queries)), map(printable, queries), **options)
         axis.tick_params(labelbottom=layer == layers - 1, labelleft=head == 0, length=0)
     figure.colorbar(image, ax=axes, shrink=0.6)
     figure.suptitle(KINDS[kind])
@@ -77,8 +82,8 @@ def attention(translator: Translator, text: str, kind: str = "cross") -> Any:
 
 def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
     """The lines of metrics.jsonl of one run or of several."""
-    figure, ((loss, score, rate),) = grid(1, 3, 11, 3.3)
-    lines = []
+    figure, ((loss, score, rate),) = grid(1, 3, 11, 3.3, sharex=True)
+    lines, units = [], set()
     for name, records in runs.items():
         if not records:
             raise InputError(f"{name} has no metrics yet")
@@ -86,21 +91,24 @@ def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
         def curve(key: str, records: list[dict[str, Any]] = records) -> list[list[float]]:
             return [[r[column] for r in records if key in r] for column in ("step", key)]
 
-        lines += loss.plot(*curve("loss"), linewidth=1)
+        lines += loss.plot(*curve("loss"), linewidth=1, marker="." if len(records) == 1 else "")
         colour = lines[-1].get_color()
         loss.plot(*curve("valid_loss"), "o", color=colour, markersize=4, markerfacecolor="white")
         for key, label in (("valid_bleu", "BLEU"), ("valid_exact", "% exact")):
             if curve(key)[0]:
                 score.plot(*curve(key), "o-", color=colour, markersize=4)
-                score.set_ylabel(label)
+                units.add(label)
         rate.plot(*curve("lr"), color=colour)
+    score.set_ylabel(", or ".join(sorted(units)))
+    score.set_ylim(0, 105 if "% exact" in units else None)
+    score.set_visible(bool(units))
     titles = ("loss (circles: validation)", "validation score", "learning rate")
     for axis, title in zip((loss, score, rate), titles, strict=True):
         axis.set(title=title, xlabel="step")
         axis.grid(alpha=0.3)
     # Matplotlib would leave out a label that starts with "_", so the texts are set afterwards.
     for text, name in zip(loss.legend(lines, ["run"] * len(runs)).get_texts(), runs, strict=True):
-        text.set(text=name, **typed())
+        text.set(text=printable(name), **typed())
     return figure
 
 

@@ -4,8 +4,7 @@ A kernel has its rule's name and signature. It returns NotImplemented for an inp
 does not support, and the rule runs in its place. A kernel that fails raises.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from ..autograd.tensor import depth
 from ..decoding import beam  # noqa: F401  (this and `packing` have slots too)
 from ..support import backend, packing  # noqa: F401
-from ..support.modes import temporarily
+from ..support.modes import Mode, temporarily
 from ..support.slots import CHOOSERS, SLOTS
 from . import cpu, cuda, half
 from .edits import Watch
@@ -33,11 +32,9 @@ watch = Watch(
 )
 
 
-@contextlib.contextmanager
-def use_kernels(on: bool | None) -> Iterator[None]:
+def use_kernels(on: bool | None) -> Mode:
     """Turn all kernels on or off inside this block. None means each device's default."""
-    with temporarily(enabled, on):
-        yield
+    return temporarily(enabled, on)
 
 
 def are_on(device: str) -> bool:

@@ -53,7 +53,15 @@ def called_by(function: Function) -> Iterator[Binding]:
 def methods_of(kind: type) -> Iterator[Binding]:
     """What a call of such a module runs. A class that inherits a method must go on doing so."""
     for space in map(vars, kind.__mro__[:-1]):
-        for name in ("__call__", "forward", "residual", "feed_forward", "project", "project_new"):
+        for name in (
+            "__call__",
+            "forward",
+            "residual",
+            "feed_forward",
+            "project",
+            "project_new",
+            "in_proj",
+        ):
             yield space, name, space.get(name)
 
 

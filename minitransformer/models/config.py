@@ -14,12 +14,14 @@ class Config:
     vocab_size: int = field(8000, "tokens in the vocabulary, special ones included", least=2)
     src_vocab_size: int | None = field(None, "the source's own vocabulary size", least=2)
     pad_id: int = field(0, "the token that stands for padding", least=0)
-    encoder_layers: int = field(4, "layers in the encoder", least=1)
-    decoder_layers: int = field(4, "layers in the decoder", least=1)
-    d_model: int = field(128, "features for each token", least=1)
-    d_ff: int = field(256, "hidden features in the feed-forward network", least=1)
+    encoder_layers: int = field(4, "layers in the encoder", least=1, below=2**12)
+    decoder_layers: int = field(4, "layers in the decoder", least=1, below=2**12)
+    d_model: int = field(128, "features for each token", least=1, below=2**24)
+    d_ff: int = field(256, "hidden features in the feed-forward network", least=1, below=2**24)
     heads: int = field(4, "attention heads", least=1)
-    activation: str = field("relu", "the feed-forward activation", choices=("relu", "gelu_tanh"))
+    activation: str = field(
+        "relu", "the feed-forward activation", choices=("relu", "gelu_tanh", "gelu", "silu")
+    )
     norm_first: bool = field(True, "pre-norm; the paper has post-norm")
     dropout: float = field(0.1, "dropout on embeddings and residuals", least=0, below=1)
     attention_dropout: float = field(0.0, "dropout on attention weights", least=0, below=1)
@@ -28,8 +30,10 @@ class Config:
         "all", "which embeddings share the output weights", choices=("all", "target", "none")
     )
     positions: str = field("sinusoidal", "positional encoding", choices=("sinusoidal", "learned"))
-    max_positions: int = field(1024, "length of a learned table of positions", least=1)
-    window: int | None = field(None, "positions that self-attention sees to each side", least=0)
+    max_positions: int = field(1024, "length of a learned table of positions", least=1, below=2**31)
+    window: int | None = field(
+        None, "positions that self-attention sees to each side", least=0, below=2**62
+    )
 
     def __post_init__(self) -> None:
         validate(self)

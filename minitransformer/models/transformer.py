@@ -8,8 +8,8 @@ from ..autograd.tensor import Tensor, tensor
 from ..nn import checks
 from ..nn import functional as F
 from ..nn.cache import passing
-from ..nn.fusion import postponing
 from ..nn.positions import sinusoids, token_positions
+from ..nn.shortcuts import postponing
 from ..support import backend
 from .config import Config
 

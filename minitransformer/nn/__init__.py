@@ -12,9 +12,11 @@ from .cache import Cache
 from .layers import Dropout, Embedding, LayerNorm, Linear
 from .masks import Mask, causal_mask, padding_mask, sliding_window_mask
 from .module import Module, Parameter
+from .more_layers import GELU, ReLU, RMSNorm, Sequential, Sigmoid, SiLU, Tanh
 from .positions import sinusoidal_positions
 
 __all__ = [
+    "GELU",
     "Cache",
     "Dropout",
     "Embedding",
@@ -24,6 +26,12 @@ __all__ = [
     "Module",
     "MultiheadAttention",
     "Parameter",
+    "RMSNorm",
+    "ReLU",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Tanh",
     "TransformerDecoder",
     "TransformerDecoderLayer",
     "TransformerEncoder",

@@ -19,7 +19,13 @@ class MultiheadAttention(Module):
     """
 
     def __init__(
-        self, embed_dim: int, num_heads: int, dropout: float = 0.0, *, batch_first: bool = True
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        batch_first: bool = True,
     ) -> None:
         checks.expect(batch_first, "layers are always batch-first: (batch, length, features)")
         checks.expect(
@@ -29,8 +35,8 @@ class MultiheadAttention(Module):
         self.embed_dim, self.num_heads = embed_dim, num_heads
         self.dropout = checks.rate("the dropout rate", dropout)
         self.in_proj_weight = zeros(3 * embed_dim, embed_dim)
-        self.in_proj_bias = zeros(3 * embed_dim)
-        self.out_proj = Linear(embed_dim, embed_dim)
+        self.in_proj_bias = zeros(3 * embed_dim) if bias else None
+        self.out_proj = Linear(embed_dim, embed_dim, bias)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -60,24 +66,26 @@ class MultiheadAttention(Module):
         """Q, K and V. Those that come from one input come from one product, side by side."""
         key = query if key is None else key
         value = key if value is None else value
-        d, weight, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
-        q, k, v = checks.attention_inputs(query, key, value, d)
-
+        q, k, v = checks.attention_inputs(query, key, value, self.embed_dim)
         if query is key is value:  # self-attention
-            return [F.linear(q, weight, bias)]
+            return [F.linear(q, self.in_proj_weight, self.in_proj_bias)]
         if key is value:  # the decoder looking at the encoder
-            return [F.linear(q, weight[:d], bias[:d]), F.linear(k, weight[d:], bias[d:])]
-        rows = [slice(0, d), slice(d, 2 * d), slice(2 * d, 3 * d)]
-        return [F.linear(x, weight[r], bias[r]) for x, r in zip((q, k, v), rows, strict=True)]
+            return [self.in_proj(q, 0, 1), self.in_proj(k, 1, 3)]
+        return [self.in_proj(x, i, i + 1) for i, x in enumerate((q, k, v))]
+
+    def in_proj(self, x: Any, start: int, stop: int) -> Tensor:
+        """Some of the three stacked projections: 0 is Q's, 1 is K's and 2 is V's."""
+        rows, bias = slice(start * self.embed_dim, stop * self.embed_dim), self.in_proj_bias
+        return F.linear(x, self.in_proj_weight[rows], None if bias is None else bias[rows])
 
     def project_new(self, query: Any, key: Any, value: Any, cache: Cache) -> list[Tensor]:
         """Q for the new tokens, and K and V for all, with as much as it can from the cache."""
-        d, weight, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
+        d = self.embed_dim
         checks.expect(value is None or value is key, "with a cache, the value must be the key")
         if key is None or key is query:  # self-attention: the keys grow
             (qkv,) = self.project(query)
             return [qkv[..., :d], cache.extend(self, qkv[..., d:])]
-        kv = cache.once(self, lambda: F.linear(key, weight[d:], bias[d:]))  # the memory's do not
-        q = F.linear(query, weight[:d], bias[:d])
+        kv = cache.once(self, lambda: self.in_proj(key, 1, 3))  # the memory's do not
+        q = self.in_proj(query, 0, 1)
         # A sentence's hypotheses share its memory, so they ask as one row of queries.
         return [q if len(q) == len(kv) else q.reshape(len(kv), -1, d), kv]

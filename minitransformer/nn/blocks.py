@@ -30,14 +30,15 @@ class Layer(Module):
         layer_norm_eps: float = 1e-5,
         batch_first: bool = True,
         norm_first: bool = False,
+        bias: bool = True,
         *,
         attention_dropout: float | None = None,
         activation_dropout: float | None = None,
     ) -> None:
-        activation = getattr(activation, "__name__", activation)  # F.relu serves for "relu"
+        activation = next((x for x in ACTIVATIONS if getattr(F, x, x) is activation), activation)
         checks.expect(
-            activation in ACTIVATIONS,
-            f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}",
+            callable(activation) or activation in ACTIVATIONS,
+            f"activation must be a function or one of {', '.join(ACTIVATIONS)}, not {activation!r}",
         )
         self.activation, self.norm_first = activation, norm_first
         self.dropout = checks.rate("dropout", dropout)
@@ -45,17 +46,17 @@ class Layer(Module):
         self.activation_dropout = checks.rate("activation_dropout", p)
         p = dropout if attention_dropout is None else attention_dropout
 
-        self.self_attn = MultiheadAttention(d_model, nhead, p, batch_first=batch_first)
+        self.self_attn = MultiheadAttention(d_model, nhead, p, bias, batch_first=batch_first)
         if self.attends_to_memory:
-            self.multihead_attn = MultiheadAttention(d_model, nhead, p)
-        self.linear1 = Linear(d_model, dim_feedforward)
-        self.linear2 = Linear(dim_feedforward, d_model)
-        self.norm1 = LayerNorm(d_model, layer_norm_eps)
-        self.norm2 = LayerNorm(d_model, layer_norm_eps)
+            self.multihead_attn = MultiheadAttention(d_model, nhead, p, bias)
+        self.linear1 = Linear(d_model, dim_feedforward, bias)
+        self.linear2 = Linear(dim_feedforward, d_model, bias)
+        self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias)
+        self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias)
         if self.attends_to_memory:
-            self.norm3 = LayerNorm(d_model, layer_norm_eps)
+            self.norm3 = LayerNorm(d_model, layer_norm_eps, bias=bias)
 
-    def residual(self, x: Any, sublayer: Callable[[Tensor], Tensor], norm: LayerNorm) -> Tensor:
+    def residual(self, x: Any, sublayer: Callable[[Tensor], Tensor], norm: Module) -> Tensor:
         """Pre-norm: x + dropout(f(LN(x))). Post-norm, as in the paper: LN(x + dropout(f(x)))."""
         if self.norm_first:
             return F.add_dropout(x, sublayer(norm(x)), self.dropout, self.training)

@@ -1,34 +1,51 @@
 """The layers as functions on Tensors. Each checks its inputs and applies a rule from rules.py."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ..autograd.habits import with_pointers
 from ..autograd.tensor import Tensor, apply
 from ..support import backend, streams
-from . import checks, fusion, rules
+from . import checks, rules, shortcuts
+from .more_functions import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    leaky_relu,
+    logsumexp,
+    mse_loss,
+    rms_norm,
+    softplus,
+)
 from .smoothing import SmoothedTarget
 
 __all__ = [
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
     "dropout",
     "embedding",
+    "gelu",
     "gelu_tanh",
     "label_smoothed_kl",
     "layer_norm",
+    "leaky_relu",
     "linear",
     "log_softmax",
+    "logsumexp",
+    "mse_loss",
     "relu",
+    "rms_norm",
     "scaled_dot_product_attention",
+    "silu",
     "softmax",
+    "softplus",
 ]
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     """x·Wᵀ + b, for a weight of shape (out, in)."""
-    x, weight, bias = checks.linear(x, weight, bias)
-    if bias is None and weight is fusion.postponed_weight.get():
-        return fusion.Postponed(x, weight)
-    return apply(rules.linear, x, weight, bias)
+    return shortcuts.apply_linear(*checks.linear(x, weight, bias))  # which applies rules.linear
 
 
 def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
@@ -43,18 +60,23 @@ def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     return apply(rules.embedding, weight, ids=ids, padding_idx=padding_idx)
 
 
+@with_pointers
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """Probabilities along `axis`."""
-    return apply(rules.softmax, *checks.floats("softmax", x), axis=axis)
+    (x,) = checks.floats("softmax", x)
+    return apply(rules.softmax, x, axis=axis) if x.size else x
 
 
+@with_pointers
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """Log-probabilities along `axis`."""
-    return apply(rules.log_softmax, *checks.floats("log_softmax", x), axis=axis)
+    (x,) = checks.floats("log_softmax", x)
+    return apply(rules.log_softmax, x, axis=axis) if x.size else x
 
 
 def layer_norm(x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Tensor:
     """Give the last axis mean 0 and variance 1, then scale and shift it."""
+    bias = np.zeros_like(weight) if bias is None else bias
     return apply(rules.layer_norm, *checks.norm("layer_norm", x, weight, bias), eps=float(eps))
 
 
@@ -71,7 +93,10 @@ def add_dropout(x: Tensor, y: Tensor, p: float, training: bool = True) -> Tensor
     )
 
 
-def activation(x: Any, kind: str, p: float = 0.0, training: bool = True) -> Tensor:
+def activation(x: Any, kind: Any, p: float = 0.0, training: bool = True) -> Tensor:
+    """dropout(f(x)), for a function f or the name of one of ours."""
+    if callable(kind):
+        return dropout(kind(x), p, training)
     return apply(
         rules.activation, *checks.floats(kind, x), kind=kind, **dropout_options(p, training)
     )
@@ -87,10 +112,20 @@ def gelu_tanh(x: Any) -> Tensor:
     return activation(x, "gelu_tanh")
 
 
+def gelu(x: Any, approximate: str = "none") -> Tensor:
+    """x·Φ(x), where Φ is the normal distribution's CDF."""
+    return activation(x, checks.gelu_kind(approximate))
+
+
+def silu(x: Any) -> Tensor:
+    """x·sigmoid(x)."""
+    return activation(x, "silu")
+
+
 def scaled_dot_product_attention(
-    q: Any, k: Any, v: Any, mask: Any = None, dropout_p: float = 0.0
+    q: Any, k: Any, v: Any, mask: Any = None, dropout_p: float = 0.0, scale: float | None = None
 ) -> Tensor:
-    """softmax(Q·Kᵀ/√d_k + mask)·V, for inputs of shape (..., length, d_k)."""
+    """softmax(Q·Kᵀ/√d_k + mask)·V, for shapes (..., length, d_k). `scale` replaces 1/√d_k."""
     q, k, v = checks.floats("attention", q, k, v)
     checks.shape("attention: q", q, "...", "queries", "d_k")
     checks.shape("attention: k", k, "...", "keys", q.shape[-1])
@@ -99,12 +134,20 @@ def scaled_dot_product_attention(
     if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
         q, k, v = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (q, k, v))
     mask = checks.mask(mask, (*batch, q.shape[-2], k.shape[-2]), q)
+    q = q if scale is None else q * (scale * math.sqrt(q.shape[-1]))
+    if isinstance(mask.array, Tensor):  # it needs a gradient, so its sum must be in the graph
+        scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
+        scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
+        return dropout(apply(rules.masked_softmax, scores), dropout_p) @ v
     return apply(rules.attention, q, k, v, mask=mask, **dropout_options(dropout_p))
 
 
 def multi_head_attention(*packed: Tensor, heads: int, mask: Any = None, p: float = 0.0) -> Tensor:
     first, last = packed[0], packed[-1]
     mask = checks.mask(mask, (len(first), heads, first.shape[1], last.shape[1]), first, True)
+    if isinstance(mask.array, Tensor):
+        q, k, v = rules.unpack(packed, heads)
+        return rules.merge_heads(scaled_dot_product_attention(q, k, v, mask, p))
     return apply(rules.multi_head_attention, *packed, heads=heads, mask=mask, **dropout_options(p))
 
 
@@ -115,7 +158,7 @@ def label_smoothed_kl(
 
     Give `pad_id=None` where no class stands for padding.
     """
-    if isinstance(logits, fusion.Postponed):
+    if isinstance(logits, shortcuts.Postponed):
         return linear_kl(*logits.factors, targets, smoothing, pad_id)
     (logits,) = checks.floats("label_smoothed_kl", logits)
     checks.shape("label_smoothed_kl: the logits", logits, "...", "vocabulary")

@@ -17,6 +17,10 @@ def zeros(*shape: int) -> Parameter:
     return Parameter(np.zeros(shape, np.float32))
 
 
+def ones(*shape: int) -> Parameter:
+    return Parameter(zeros(*shape).data + 1)
+
+
 def fill(parameter: Parameter, values: np.ndarray) -> None:
     parameter.replace(Tensor(values.astype(parameter.dtype)).to(parameter.device).data)
 
@@ -67,11 +71,13 @@ class Embedding(Module):
 class LayerNorm(Module):
     """Normalises the last axis, then scales and shifts it."""
 
-    def __init__(self, normalized_shape: int | tuple[int], eps: float = 1e-5) -> None:
+    def __init__(
+        self, normalized_shape: int | tuple[int], eps: float = 1e-5, *, bias: bool = True
+    ) -> None:
         sizes = np.atleast_1d(normalized_shape).tolist()
         checks.expect(len(sizes) == 1, f"LayerNorm normalises one axis, not {normalized_shape}")
-        self.weight = Parameter(zeros(*sizes).data + 1)
-        self.bias = zeros(*sizes)
+        self.weight = ones(*sizes)
+        self.bias = zeros(*sizes) if bias else None
         self.eps = eps
 
     def forward(self, x: Any) -> Tensor:

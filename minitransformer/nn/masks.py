@@ -38,7 +38,7 @@ class Mask:
                 bias = np.where(ahead >= -self.before, bias, -np.inf)
             if self.after is not None:
                 bias = np.where(ahead <= self.after, bias, -np.inf)
-        return bias.astype(like.dtype, copy=False)
+        return bias if bias.dtype == like.dtype else bias.astype(like.dtype)
 
 
 ALL = slice(None)

@@ -1,19 +1,23 @@
 """Parameters, and the Module that finds them among its attributes."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from ..autograd.tensor import Tensor, no_grad, raw, tensor
+from ..autograd.tensor import Tensor, no_grad, tensor
 from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
+from .module_extras import Extras
 
 
 class Parameter(Tensor):
     """A Tensor that a Module trains and saves."""
+
+    is_parameter = True
+    name = ""  # for messages: what `named_parameters` last called it
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(tensor(data, device=backend.device_of(data)).data, requires_grad)
@@ -25,17 +29,17 @@ class Parameter(Tensor):
         self.requires_grad = trained
 
 
-class Module:
-    """A function with parameters. Subclasses set attributes and define `forward`."""
+class Module(Extras):
+    """A function with parameters. Subclasses set attributes and define `forward`.
+
+    Saving and loading, buffers, hooks and printing are in module_extras.py.
+    """
 
     training = True
-    forward_hooks: tuple[Callable[..., Any], ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         out = self.forward(*args, **kwargs)
-        for hook in self.forward_hooks:
-            out = out if (changed := hook(self, args, out)) is None else changed
-        return out
+        return self.run_hooks(args, out) if self.forward_hooks else out
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
@@ -45,19 +49,20 @@ class Module:
 
     def members(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Every Parameter and Module below this one, under PyTorch's dotted names."""
-        for name, value in vars(self).items():
-            yield from walk(prefix + name, value)
+        return walk(prefix, self, above=())
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        return [("", self), *first_names(self.members(), Module)]
 
     def modules(self) -> list["Module"]:
-        return [self, *(value for _, value in self.members() if isinstance(value, Module))]
+        return [module for _, module in self.named_modules()]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Each parameter once. A tied one goes by its first name."""
-        names: dict[Parameter, str] = {}
-        for name, value in self.members():
-            if isinstance(value, Parameter):
-                names.setdefault(value, name)
-        return [(name, parameter) for parameter, name in names.items()]
+        named = first_names(self.members(), Parameter)
+        for name, parameter in named:
+            parameter.name = name
+        return named
 
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
@@ -75,51 +80,33 @@ class Module:
         return self.train(False)
 
     def to(self, device: str) -> Self:
-        for parameter in self.parameters():
-            parameter.replace(backend.to_device(parameter.data, device))
-        return self
+        return self.convert(lambda x: backend.to_device(x, device))
 
     def astype(self, dtype: Any) -> Self:
         if not backend.is_float(np.dtype(dtype)):
             raise InputError(f"parameters must be floats, not {np.dtype(dtype)}")
-        for parameter in self.parameters():
-            parameter.replace(parameter.data.astype(dtype))
-        return self
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of the weights. As in PyTorch, a tied one appears under each of its names."""
-        return {name: x.numpy().copy() for name, x in self.members() if isinstance(x, Parameter)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Load all the weights, or none. A tied one needs only one of its names."""
-        own = {name: x for name, x in self.members() if isinstance(x, Parameter)}
-        if unknown := [name for name in state if name not in own]:
-            raise InputError(f"the state dict has unexpected keys: {', '.join(unknown)}")
-        loaded: dict[Parameter, np.ndarray] = {}
-        for name, value in state.items():
-            parameter, array = own[name], backend.to_numpy(raw(value))
-            if array.shape != parameter.shape:
-                raise InputError(f"{name} must have shape {parameter.shape}, not {array.shape}")
-            if not np.array_equal(loaded.setdefault(parameter, array), array, equal_nan=True):
-                raise InputError(f"{name} is tied to another weight, but their values differ")
-        if missing := [name for name, x in own.items() if x not in loaded]:
-            raise InputError(f"the state dict lacks keys: {', '.join(missing)}")
-        for parameter, array in loaded.items():
-            # A new array: an older graph that is not refused still has the values it saw.
-            parameter.data = backend.on_device_of(
-                parameter, array.astype(parameter.dtype, order="C")
-            )
-            parameter.mark_written()
+        return self.convert(lambda x: x.astype(dtype) if backend.is_float(x.dtype) else x)
 
 
-def walk(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Parameter | Module):
-        yield name, value
-    if isinstance(value, Module):
-        yield from value.members(name + ".")
-    elif isinstance(value, list | tuple | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from walk(f"{name}.{key}", item)
+def walk(prefix: str, holder: Any, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    """`above` is the way here, so that modules that refer to each other lead nowhere twice."""
+    items = vars(holder) if isinstance(holder, Module) else holder
+    above = (*above, id(holder))
+    for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+        if id(item) in above or key == "forward_hooks":
+            continue
+        if isinstance(item, Parameter | Module):
+            yield f"{prefix}{key}", item
+        if isinstance(item, Module | list | tuple | dict):
+            yield from walk(f"{prefix}{key}.", item, above)
+
+
+def first_names(members: Iterator[tuple[str, Any]], kind: type) -> list[tuple[str, Any]]:
+    found: dict[int, tuple[str, Any]] = {}
+    for name, member in members:
+        if isinstance(member, kind):
+            found.setdefault(id(member), (name, member))
+    return list(found.values())
 
 
 @contextlib.contextmanager

@@ -14,8 +14,9 @@ import numpy as np
 from ..autograd import rules
 from ..autograd.rules import Result
 from ..support import streams
-from ..support.backend import Array, device_of, scatter_add
+from ..support.backend import Array, device_of, scatter_add, widen
 from ..support.slots import replaceable
+from . import more_rules
 from .masks import Mask
 from .smoothing import SmoothedTarget
 
@@ -24,12 +25,14 @@ from .smoothing import SmoothedTarget
 def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     """y = x·Wᵀ + b, so dx = dy·W and dW = dyᵀ·x. Every token shares b, so db = Σ dy."""
     shape = x.shape
-    x = x.reshape(-1, shape[-1])  # (tokens, in): one large product beats many small ones
+    x = x.reshape(
+        math.prod(shape[:-1]), shape[-1]
+    )  # (tokens, in): one large product beats many small ones
     y = x @ weight.T if bias is None else x @ weight.T + bias
 
     def pullback(grad: Array) -> tuple[Array, ...]:
-        dy = grad.reshape(-1, len(weight))  # (tokens, out)
-        return (dy @ weight).reshape(shape), dy.T @ x, dy.sum(axis=0)
+        dy = grad.reshape(len(x), len(weight))  # (tokens, out)
+        return (dy @ weight).reshape(shape), dy.T @ x, widen(dy).sum(axis=0)
 
     return y.reshape(*shape[:-1], len(weight)), pullback
 
@@ -40,7 +43,7 @@ def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
 
     def pullback(grad: Array) -> tuple[Array]:
         if padding_idx is not None:
-            grad = grad * (ids != padding_idx)[..., None]
+            grad = np.where((ids != padding_idx)[..., None], grad, 0)
         return (scatter_add(grad, (ids,), weight.shape),)
 
     return weight[ids], pullback
@@ -88,7 +91,7 @@ def dropout(x: Array, *, rate: float, seed: int) -> Result:
     if rate == 0:
         return x, lambda grad: (grad,)
     keep, scale = streams.keep_mask(seed, rate, x.shape, device_of(x)), streams.keep_scale(rate)
-    return x * keep * scale, lambda grad: (grad * keep * scale,)
+    return x * keep * scale, lambda grad: (np.where(keep, grad, 0) * scale,)
 
 
 @replaceable
@@ -111,6 +114,7 @@ def gelu_tanh(x: Array) -> Result:
 
 
 ACTIVATIONS = {"relu": rules.relu, "gelu_tanh": gelu_tanh}
+ACTIVATIONS |= {"gelu": more_rules.gelu, "silu": more_rules.silu}
 
 
 @replaceable
@@ -125,6 +129,12 @@ def attention_weights(q: Array, k: Array, mask: Mask) -> Array:
     """softmax(Q·Kᵀ/√d_k + mask), with zeros for a query that sees no key."""
     scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])  # (..., queries, keys)
     scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
+    return softmax_or_zeros(scores)
+
+
+def softmax_or_zeros(scores: Array) -> Array:
+    if not scores.size:
+        return scores
     top = scores.max(axis=-1, keepdims=True)
     blind = top == -np.inf
     exps = np.exp(scores - np.where(blind, 0, top))
@@ -150,6 +160,13 @@ def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: in
         return ds @ k, ds.swapaxes(-1, -2) @ q, dv
 
     return dropped @ v, pullback
+
+
+@replaceable
+def masked_softmax(scores: Array) -> Result:
+    """The softmax of attention by itself, for a mask that needs a gradient."""
+    p = softmax_or_zeros(scores)
+    return p, lambda grad: (p * (grad - (p * grad).sum(axis=-1, keepdims=True)),)
 
 
 def split_heads(x: Array, heads: int) -> Array:

@@ -38,7 +38,7 @@ def parse_state(
     saved: Mapping[str, Any], parameters: list[Tensor], averages: tuple[str, ...]
 ) -> tuple[int, dict[Tensor, dict[str, Any]]]:
     """The inverse of `state_dict`. A parameter that was never updated has no state."""
-    arrays = {name: backend.to_numpy(raw(value)) for name, value in saved.items()}
+    arrays = {name: backend.from_anywhere(raw(value)) for name, value in saved.items()}
 
     def take(key: str, shape: tuple[int, ...]) -> np.ndarray:
         expect(key in arrays, f"the optimizer's state lacks {key}")
@@ -57,9 +57,9 @@ def parse_state(
     return steps, state
 
 
-def not_finite(parameters: list[Tensor]) -> InputError:
+def not_finite(parameters: list[Tensor], names: list[str]) -> InputError:
     culprits = (
-        f"the gradient of {getattr(x, 'name', '') or 'a Tensor'} (parameter {i}, shape {x.shape})"
+        f"the gradient of {names[i]} (parameter {i}, shape {x.shape})"
         for i, x in enumerate(parameters)
         if x.grad is not None and not np.isfinite(x.grad).all()
     )

@@ -28,6 +28,7 @@ class Optimizer:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
         self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
+        self.names = [getattr(x, "name", "") or "a Tensor" for x in self.groups]  # for messages
         self.state: dict[Tensor, dict[str, Any]] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
@@ -67,7 +68,7 @@ class Optimizer:
             return 1.0
         self.grad_norm = norm = np.sqrt(rules.squared_norm(*(x.grad for x in live)))
         if self.checks_gradients and not np.isfinite(norm):
-            raise bookkeeping.not_finite(list(self.groups))
+            raise bookkeeping.not_finite(list(self.groups), self.names)
         return np.minimum(self.max_grad_norm / (norm + 1e-6), 1.0)
 
     def advance(self, parameter: Tensor) -> dict[str, Any]:

@@ -102,6 +102,9 @@ class Folder:
             raise InputError(f"{self.tokenizer} is truncated or belongs to another run")
         return Subwords(saved)
 
+    def load_translator(self, device: str) -> Translator:
+        return self.load(device)
+
     def load(self, device: str) -> Translator:
         run = self.read_run()
         tokenizer = self.read_tokenizer(run)

@@ -38,7 +38,7 @@ class Settings:
     smoothing: float = field(0.1, "label smoothing", least=0, below=1)
     schedule: str = field("noam", "of the learning rate", choices=("noam",))
     lr_factor: float = field(0.7, "the Noam schedule's factor", above=0)
-    warmup: int = field(400, "steps over which the rate rises", least=1)
+    warmup: int = field(400, "steps over which the rate rises", least=1, below=2**62)
     cooldown_start: int = field(0, "the step at which the cooldown begins", least=0)
     cooldown_end: int | None = field(None, "fade the rate to 0 by this step, then stop", least=1)
     clip_norm: float | None = field(None, "clip the gradient to this norm", above=0)

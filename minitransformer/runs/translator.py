@@ -1,6 +1,6 @@
 """Lines in, lines out: a model and its tokenizer behind one method."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,11 +29,20 @@ class Search:
         OFFSET, "the penalty is ((this + length) / (this + 1))^alpha", least=0
     )
     max_tokens: int = field(1024, "refuse a line with more tokens than this", least=1)
+    max_output_ratio: float = field(
+        2.0, "a translation is cut at this many times its source's tokens", least=0, below=2**10
+    )
+    max_output_extra: int = field(12, "plus this many", least=1, below=2**20)
     batch_tokens: int = field(6144, "source tokens times the beam, in one batch", least=1)
     workers: int | None = field(None, "threads; by default one a core, up to 8", least=1)
 
     def __post_init__(self) -> None:
         validate(self)
+
+    def limits(self, model: Transformer, lengths: Any) -> np.ndarray:
+        """The most tokens in the translations of sources of these lengths."""
+        limits = (self.max_output_ratio * np.asarray(lengths)).astype(int) + self.max_output_extra
+        return np.minimum(limits, model.config.max_positions) if model.positions else limits
 
 
 class Translation(NamedTuple):
@@ -46,6 +55,7 @@ class Translator:
 
     def __init__(self, model: Transformer, tokenizer: Tokenizer, note: Note = log_note) -> None:
         self.model, self.tokenizer, self.note = model.eval(), tokenizer, note
+        self.cut_lines = 0  # how many translations have reached the length limit so far
 
     def translate(self, lines: Iterable[str], beam: int = Search.beam, **options: Any) -> list[str]:
         """One line out for each line in, in order. A blank line gives a blank line."""
@@ -65,27 +75,47 @@ class Translator:
         if isinstance(lines, str):
             raise InputError("translate takes a list of lines, not one string")
         ids = [encode_line(self, line, number, search) for number, line in enumerate(lines, 1)]
+
+        def text_of(tokens: list[int]) -> str:
+            return self.tokenizer.decode(tokens).strip()
+
+        results = search_tokens(self.model, ids, search, n, text_of)
+        limits = search.limits(self.model, [len(source) for source in ids])
+        if cut := sum(len(x[0].tokens) >= limit for x, limit in zip(results, limits, strict=True)):
+            self.cut_lines += cut
+            self.note(cut_note(cut, "max_output_ratio or max_output_extra"))
         return [
             [Translation(self.tokenizer.decode(tokens), float(score)) for tokens, score in found]
-            for found in search_tokens(self.model, ids, search, n)
+            for found in results
         ]
 
 
+def cut_note(count: int, settings: str) -> str:
+    return f"{count} translation(s) were cut at the length limit; to allow more, raise {settings}"
+
+
 def search_tokens(
-    model: Transformer, ids: list[list[int]], search: Search, n: int | None
+    model: Transformer,
+    ids: list[list[int]],
+    search: Search,
+    n: int | None,
+    text_of: Callable[[list[int]], Any] = tuple,
 ) -> list[list[Hypothesis]]:
     """Decode in batches of like length, a batch to a thread. `n` is None if no score is wanted."""
     sentences, device = Sentences(ids), model.parameters()[0].device
     backend.namespace(device)  # makes it this thread's current GPU
 
-    def decode(rows: np.ndarray) -> list[list[Hypothesis]]:
-        limits = 2 * sentences.lengths[rows] + 10
-        if model.positions:
-            limits = np.minimum(limits, model.config.max_positions)
+    def decode(rows: np.ndarray, greedily: bool = n is None and search.beam == 1) -> list[Any]:
+        limits = search.limits(model, sentences.lengths[rows] - 1)
         decoder = CachedDecoder(model, sentences.padded(rows))
-        if n is None and search.beam == 1:
-            return [[Hypothesis(tokens, np.nan)] for tokens in greedy(decoder, limits)]
-        return beam_search(decoder, limits, search.beam, search.alpha, search.length_offset, n or 1)
+        if not greedily:
+            options = search.beam, search.alpha, search.length_offset, n or 1, text_of
+            return beam_search(decoder, limits, *options)
+        found = [[Hypothesis(tokens, np.nan)] for tokens in greedy(decoder, limits)]
+        if empty := [i for i, (best,) in enumerate(found) if not text_of(best.tokens)]:
+            for i, other in zip(empty, decode(rows[empty], greedily=False), strict=True):
+                found[i] = other  # a beam of 1 is greedy too, but goes on past an empty text
+        return found
 
     order = np.argsort(sentences.lengths, kind="stable")
     order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
@@ -114,12 +144,12 @@ def encode_line(translator: Translator, line: str, number: int, search: Search) 
     limit, setting = search.max_tokens, "max_tokens"
     if translator.model.positions and translator.model.config.max_positions <= limit:
         limit, setting = translator.model.config.max_positions - 1, "the model's max_positions"
-    line = clean(line)
-    if len(line) <= limit * LONGEST_PIECE:  # or else no tokenizing could make it fit
-        try:
-            (ids,) = translator.tokenizer.encode([line])
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from error
-        if len(ids) <= limit:
-            return ids
+    try:
+        line = clean(line)
+        # A longer line could not fit however it was tokenised.
+        ids = translator.tokenizer.encode([line])[0] if len(line) <= limit * LONGEST_PIECE else None
+    except InputError as error:
+        raise InputError(f"line {number}: {error}") from error
+    if ids is not None and len(ids) <= limit:
+        return ids
     raise InputError(f"line {number} is over {limit} tokens, the limit set by {setting}; split it")

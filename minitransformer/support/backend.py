@@ -5,6 +5,7 @@ What remains is making new arrays, moving them, and finding out whether a GPU wo
 """
 
 import functools
+import numbers
 import re
 import sys
 from typing import Any, TypeAlias
@@ -15,7 +16,10 @@ from .errors import InputError
 
 Array: TypeAlias = Any  # a NumPy or CuPy array; inside `mt.grad`, also a Tensor
 
-INSTALL_CUPY = 'in a clone of minitransformer, run: pip install ".[cuda13]" (or ".[cuda12]")'
+INSTALL_CUPY = (
+    'in a clone of minitransformer, run: pip install ".[cuda13]" (or ".[cuda12]", for an older '
+    "driver, or a GPU below compute capability 7.5, which CUDA 13 dropped)"
+)
 
 
 def on_gpu(array: Array) -> bool:
@@ -31,6 +35,16 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, numbers.Number | list | tuple | range) or hasattr(value, "dtype")
+
+
+def real_numbers(array: Array) -> Array:
+    if array.dtype.kind in "cOSUTMm":
+        raise TypeError(f"a Tensor holds numbers that are real, and this data is {array.dtype}")
+    return array
+
+
 def is_half(x: Any) -> bool:
     return hasattr(x, "dtype") and x.dtype.itemsize == 2 and x.dtype.kind in "fV"
 
@@ -38,6 +52,12 @@ def is_half(x: Any) -> bool:
 def widen(x: Any) -> Any:
     """16-bit floats as float32, in which every sum is taken. In float16, 2048 + 1 is 2048."""
     return x.astype(np.float32) if is_half(x) else x
+
+
+def narrow(result: Array, source: Any, *others: Any) -> Array:
+    """Undo `widen` on a result, if all that it came from had the same 16-bit dtype."""
+    alike = is_half(source) and all(x.dtype == source.dtype for x in others)
+    return result.astype(source.dtype) if alike else result
 
 
 def device_of(array: Array) -> str:
@@ -66,6 +86,14 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.get() if on_gpu(array) else np.asarray(array)
 
 
+def from_anywhere(value: Any) -> np.ndarray:
+    """On the host, also from PyTorch, whose tensors may need a gradient or be bfloat16."""
+    if hasattr(value, "is_floating_point"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    return to_numpy(value)
+
+
 def to_device(array: Array, device: str) -> Array:
     return to_numpy(array) if device == "cpu" else namespace(device).asarray(array)
 
@@ -79,12 +107,14 @@ def on_device_of(like: Array, array: Array) -> Array:
 def scatter_add(values: Array, index: tuple[Any, ...], shape: tuple[int, ...]) -> Array:
     """Zeros of `shape` with `values` added at `index`. A repeated index adds each time."""
     xp = namespace(device_of(values))
-    out = xp.zeros(shape, values.dtype)
-    if any(is_array(part) for part in index):
-        xp.add.at(out, index, values)
-    else:
+    if not any(is_array(part) for part in index):
+        out = xp.zeros(shape, values.dtype)
         out[index] = values  # slices cannot repeat an element
-    return out
+        return out
+    wide = widen(values)
+    out = xp.zeros(shape, wide.dtype)
+    xp.add.at(out, index, wide)
+    return out.astype(values.dtype, copy=False)
 
 
 def gpu_count() -> int:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import math
 import numbers
 import sys
 import typing
@@ -51,8 +50,7 @@ def unmet(value: Any, kind: type, limits: Any) -> str | None:
         return f"at least {limits['least']}"
     if "above" in limits and value <= limits["above"]:
         return f"above {limits['above']}"
-    below = limits.get("below", 2**63 if kind is int else math.inf)  # NumPy's integers end there
-    return f"below {below}" if kind in (int, float) and value >= below else None
+    return f"below {limits['below']}" if "below" in limits and value >= limits["below"] else None
 
 
 def check_known(what: str, name: str, known: Iterable[str]) -> None:

@@ -12,9 +12,18 @@ from ..support.errors import InputError, require
 from ..support.packing import pack, unpack
 
 
-def launched_ranks() -> int:
-    """How many ranks the launcher says it started: MPICH's and Open MPI's variables."""
-    return int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
+def launched_ranks() -> int | None:
+    """How many ranks the launcher says it started. None under PMIx, which gives only our own."""
+    for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):  # MPICH's, and Open MPI's
+        if os.environ.get(name):
+            return int(os.environ[name])
+    if "PMIX_RANK" not in os.environ:
+        return 1
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or 0) or None
+
+
+def is_one_of_several() -> bool:
+    return (launched_ranks() or 1) > 1 or int(os.environ.get("PMIX_RANK") or 0) > 0
 
 
 class Ranks:
@@ -26,11 +35,15 @@ class Ranks:
         self.nccl: Any = None
         if not join or launched_ranks() == 1:
             return
-        self.mpi = require("mpi4py.MPI", "mpi")
+        try:
+            self.mpi = require("mpi4py.MPI", "mpi")
+        except RuntimeError as error:
+            raise InputError("mpi4py found no MPI library; run: pip install mpich") from error
         # pkl5 lifts MPI's limit of 2 GB on one message.
         self.comm = require("mpi4py.util.pkl5", "mpi").Intracomm(self.mpi.COMM_WORLD)
         self.rank, self.size = self.comm.rank, self.comm.size
-        if self.size != launched_ranks():
+        launched = launched_ranks() or self.size, int(os.environ.get("PMIX_RANK") or self.rank)
+        if (self.size, self.rank) != launched:
             raise InputError("mpi4py uses another MPI library than the mpiexec that started it")
         hosts = self.comm.allgather(socket.gethostname())
         self.local_rank = hosts[: self.rank].count(hosts[self.rank])

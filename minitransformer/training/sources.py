@@ -1,6 +1,6 @@
 """From the files that the settings name to a task."""
 
-from ..data import dataset, scores, text
+from ..data import dataset, scores, tables, text
 from ..data.text import Note, Pair
 from ..runs.folder import Folder, Run
 from ..runs.settings import Settings
@@ -18,6 +18,7 @@ def read_task(settings: Settings, folder: Folder, saved: Run | None, note: Note)
         raise InputError("give the training text, as --src and --tgt or as --pairs")
     if valid is None:
         train, valid = dataset.hold_out(train, note)
+    scores.note_if_tokenised([x for _, x in valid], settings.bleu_tokenize, "--bleu-tokenize", note)
     if saved and dataset.digest_of(train, valid) != saved.data_sha256:
         raise InputError("cannot resume: the training or validation data has changed")
     if saved and (folder.tokenizer.exists() or folder.steps_of("checkpoints")):
@@ -28,12 +29,12 @@ def read_task(settings: Settings, folder: Folder, saved: Run | None, note: Note)
 
 
 def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None:
-    src, tgt, tables = (as_list(getattr(settings, prefix + x)) for x in ("src", "tgt", "pairs"))
-    if not (src or tgt or tables):
+    src, tgt, sheets = (as_list(getattr(settings, prefix + x)) for x in ("src", "tgt", "pairs"))
+    if not (src or tgt or sheets):
         return None
-    if len(src) != len(tgt) or (src and tables):
+    if len(src) != len(tgt) or (src and sheets):
         flag = "--" + prefix.replace("_", "-")
         raise InputError(f"give both {flag}src and {flag}tgt, equally often, or else {flag}pairs")
     pairs = [pair for paths in zip(src, tgt, strict=True) for pair in text.read_aligned(*paths)]
-    pairs += [pair for path in tables for pair in text.read_table(path, settings.columns, note)]
+    pairs += [pair for path in sheets for pair in tables.read_table(path, settings.columns, note)]
     return dataset.without_blanks(pairs, "validation" if prefix else "training", note)

@@ -102,7 +102,9 @@ def test_nested_levels_are_not_confused():
 
 def test_grad_of_a_function_that_closes_over_parameters_gives_an_array():
     layer = nn.Linear(2, 1)
-    found = mt.grad(lambda x: layer(x).sum())(np.ones(2, np.float32))
+    with pytest.warns(UserWarning, match="pass a Tensor") as caught:
+        found = mt.grad(lambda x: layer(x).sum())(np.ones(2, np.float32))
+    assert {warning.filename for warning in caught} == {__file__}
     assert type(found) is np.ndarray and found.dtype == np.float32
     assert_close(found, layer.weight.data[0])
     assert layer.weight.grad is None

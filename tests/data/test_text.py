@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from minitransformer import InputError
-from minitransformer.data import dataset, text
+from minitransformer.data import dataset, tables, text
 from minitransformer.data.tokenizers import Subwords
 from minitransformer.support.tokens import END, UNKNOWN
 
@@ -29,6 +29,7 @@ def file(tmp_path):
     [
         ("bom", "\ufeff" + CLEAN),
         ("crlf", CLEAN.replace("\n", "\r\n")),
+        ("cr", CLEAN.replace("\n", "\r")),
         ("no final newline", CLEAN[:-1]),
         ("trailing blank lines", CLEAN + "\n \r\n"),
         ("de.gz", gzip.compress(CLEAN.encode())),
@@ -55,15 +56,21 @@ def test_unreadable_files_are_named(file, tmp_path):
             list(text.read_lines(path))
 
 
-def test_unequal_files_are_refused_with_both_counts(file):
+@pytest.mark.parametrize("ending", ["", "\n", " \r\n\n"])
+def test_unequal_files_are_refused_with_both_counts(file, ending):
     with pytest.raises(InputError, match=r"de has 3 lines but .*en has 2"):
-        text.read_aligned(file("de", "a\nb\nc\n\n"), file("en", "a\nb\n"))
+        text.read_aligned(file("de", "a\nb\nc\n\n"), file("en", "a\nb\n" + ending))
 
 
 def test_a_pair_with_a_blank_side_is_dropped_and_counted(file):
     notes = []
-    pairs = text.read_aligned(file("de", "a\n\nc\nd\n"), file("en", "A\nB\nC\n\n"))
-    assert dataset.without_blanks(pairs, "training", notes.append) == [("a", "A"), ("c", "C")]
+    pairs = text.read_aligned(file("de", "a\n\nc\nd\n"), file("en", "A\nB\nC\nD\n\n"))
+    pairs.append(("e", ""))
+    assert dataset.without_blanks(pairs, "training", notes.append) == [
+        ("a", "A"),
+        ("c", "C"),
+        ("d", "D"),
+    ]
     assert notes == ["dropped 2 training pair(s) with a blank side"]
 
 
@@ -71,8 +78,8 @@ def test_tatoeba_quotes_are_text_and_extra_columns_are_ignored(file):
     rows = [f"{i}\t{en}\t7\t{de}\tCC-BY 2.0" for i, (de, en) in enumerate(zip(DE, EN, strict=True))]
     path, notes = file("t.tsv", "\n".join([*rows, '3\t"Go."\t7\t"Geh.'])), []
     expected = [*zip(DE, EN, strict=True), ('"Geh.', '"Go."')]
-    assert text.read_table(path, "4,2", notes.append) == expected and not notes
-    text.read_table(path, "1,2", notes.append)
+    assert tables.read_table(path, "4,2", notes.append) == expected and not notes
+    tables.read_table(path, "1,2", notes.append)
     assert "column 1" in notes[0] and "only numbers" in notes[0]
 
 
@@ -81,7 +88,7 @@ def test_a_spreadsheet_export_with_a_title_and_a_header(tmp_path, quoting):
     with open(tmp_path / "sheet.tsv", "w", encoding="utf-8-sig", newline="") as sheet:
         rows = [["My list"], ["EN", "De"], [EN[0], "Zwei\nMänner"], ["", ""], [EN[1], DE[1]]]
         csv.writer(sheet, "excel-tab", quoting=quoting).writerows(rows)
-    assert text.read_table(sheet.name, "de,en", print) == list(zip(DE, EN, strict=True))
+    assert tables.read_table(sheet.name, "de,en", print) == list(zip(DE, EN, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +97,7 @@ def test_a_spreadsheet_export_with_a_title_and_a_header(tmp_path, quoting):
 )
 def test_bad_columns_are_named(file, columns, message):
     with pytest.raises(InputError, match=message):
-        text.read_table(file("t.tsv", "a\tb\n"), columns, print)
+        tables.read_table(file("t.tsv", "a\tb\n"), columns, print)
 
 
 def test_awkward_text_is_ordinary_text():
@@ -135,3 +142,40 @@ def test_the_digest_tells_any_two_corpora_apart():
     a, b = ("a", "b"), ("c", "d")
     corpora = [([a], [b]), ([b], [a]), ([a, b], []), ([("a", "x")], [b]), ([("x", "b")], [b])]
     assert len({dataset.digest_of(*groups) for groups in corpora}) == len(corpora)
+
+
+def test_lines_are_whole_across_blocks(file, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 3)
+    assert list(text.read_lines(file("de", CLEAN.replace("\n", "\r\n")))) == DE
+
+
+def test_gzip_under_another_name_is_named(file):
+    with pytest.raises(InputError, match="is gzip data"):
+        list(text.read_lines(file("de", gzip.compress(CLEAN.encode()))))
+
+
+@pytest.mark.parametrize(
+    ("opens", "closes"),
+    [((9, 0), (150, 0)), ((9, 1), (150, 1)), ((9, 1), (10, 0)), ((9, 0), (9, 1))],
+)
+def test_a_quotation_over_several_cells_loses_no_row(file, opens, closes):
+    rows = [[f"de {i}", f"en {i}"] for i in range(200)]
+    rows[opens[0]][opens[1]] = '"It begins'
+    rows[closes[0]][closes[1]] = 'and ends."'
+    path = file("t.tsv", "".join("\t".join(row) + "\n" for row in rows))
+    assert tables.read_table(path, "1,2", print) == list(map(tuple, rows))
+
+
+def test_a_spreadsheets_tab_is_read_and_a_doubtful_cell_is_refused_by_line(file):
+    assert tables.read_table(file("t", 'a\tb\n"c\td"\te\n'), "1,2", print) == [
+        ("a", "b"),
+        ("c d", "e"),
+    ]
+    with pytest.raises(InputError, match="line 2: a quotation opens here and closes on line 3"):
+        tables.read_table(file("t", 'a\tb\n"c\td\te\nf"\tg\n'), "1,2", print)
+
+
+def test_reserved_characters_are_named_and_cost_no_other():
+    notes = []
+    tokenizer = dataset.learn_subwords([("a ▅ z", "b▁c")], 20, 9, notes.append)
+    assert notes[-1].endswith("▁ ▅") and UNKNOWN not in tokenizer.encode(["z"])[0]

@@ -19,15 +19,19 @@ FUNCTIONS = {
     "argsort": {"axis", "kind"},
     "broadcast_to": set(),
     "concatenate": {"axis"},
+    "cumsum": {"axis"},
     "ones_like": set(),
+    "stack": set(),
     "shape": set(),
     "take_along_axis": {"axis"},
     "where": set(),
     "zeros_like": {"dtype"},
 }
 METHODS = {
-    "all": set(),
-    "argmax": {"axis"},
+    "all": {"axis", "keepdims"},
+    "any": {"axis", "keepdims"},
+    "argmax": {"axis", "keepdims"},
+    "argmin": {"axis", "keepdims"},
     "astype": {"copy"},
     "copy": set(),
     "max": {"axis", "keepdims"},
@@ -42,6 +46,7 @@ METHODS = {
 UFUNCS = {
     *("add", "subtract", "multiply", "divide", "negative", "power", "matmul", "absolute"),
     *("exp", "log", "sqrt", "sin", "cos", "tanh", "maximum", "minimum", "isfinite", "sign"),
+    *("log1p", "expm1", "log2", "log10", "arctan", "sinh", "cosh", "logaddexp", "isnan", "isinf"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "right_shift"),
 }
@@ -191,7 +196,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         check_keywords(name, keywords, FUNCTIONS[name])
         if name == "shape":
             return self.shape
-        if name == "concatenate":
+        if name in ("concatenate", "stack"):
             counts["launches"] += len(args[0]) - 1  # CuPy copies a few parts one by one
             return wrap(function([unwrap(part) for part in args[0]], **keywords))
         if name == "where" and not isinstance(args[0], ndarray):

@@ -251,9 +251,11 @@ def test_training_on_the_device_waits_only_to_log(tmp_path, cupy):
     assert waits[1] - waits[0] == 3
 
 
-def test_a_run_of_format_1_opens_and_resumes(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     """Every later release must pass this on the same files."""
-    shutil.copytree(ROOT / "tests/saved/format-1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / f"tests/saved/format-{version}/run", tmp_path / "run")
+    shutil.copy(ROOT / "tests/saved/format-1/pairs.tsv", tmp_path)
     assert mt.load(tmp_path / "run").translate(["drei fünf", "zwölf eins acht"]) == [
         "three five",
         "twelve one eight",

@@ -10,6 +10,7 @@ with keys first, each step of the softmax runs along one long contiguous row.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,9 @@ def attend(
 
     blocks = blocks_of(queries, keys, mask)
     kept = weigh(*blocks[0]) if len(blocks) == 1 else None
+    if not kept and mask.array is not None:  # the pullback reads it again, and it may have changed
+        distinct = tuple(slice(None if stride else 1) for stride in mask.array.strides)
+        mask = replace(mask, array=mask.array[distinct].copy())
     for rows, columns in blocks:
         dropped = drop(*(kept or weigh(rows, columns))).transpose(keys_last)
         np.matmul(dropped, v[..., columns, :], out=out[..., rows, :])

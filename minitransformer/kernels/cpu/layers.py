@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...nn.shortcuts import wanted_gradients
 from ...support import streams
 from .common import averager, column_sums, supported
 
@@ -18,12 +19,15 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return NotImplemented
     shape = x.shape
     x = x.reshape(-1, shape[-1])
-    y = x @ weight.T
+    y, wanted = x @ weight.T, wanted_gradients.get()
     if bias is not None:
         y += bias
 
     def pullback(grad: np.ndarray) -> tuple[Any, ...]:
         dy = grad.reshape(-1, len(weight))
+        if not all(wanted):
+            dx = (dy @ weight).reshape(shape) if wanted[0] else None
+            return dx, dy.T @ x if wanted[1] else None, None if bias is None else column_sums(dy)
         rows = nonzero_rows(dy) if weight.size >= LARGE_WEIGHT else None
         if rows is None:
             dx, dweight = dy @ weight, dy.T @ x
@@ -86,8 +90,10 @@ def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: floa
 
 
 def masked(x: np.ndarray, keep: np.ndarray, rate: float) -> np.ndarray:
-    y = keep.astype(x.dtype)
-    y *= x
+    """Multiplies the bits as integers: as fast as floats, and 0·∞ is then 0."""
+    bits = keep.astype(f"i{x.itemsize}")
+    bits *= x.view(bits.dtype)
+    y = bits.view(x.dtype)
     if rate:
         y *= streams.keep_scale(rate)
     return y

@@ -37,8 +37,9 @@ extern "C" __global__ void elementwise_backward(
     int activation, u64 seed, int threshold, acc keep_scale) {
   i64 i = thread_number();
   if (i >= size) return;
-  acc grad = acc(dy[i]) * Dropout{seed, threshold, keep_scale}.factor(i / width, i % width, width);
-  dx[i] = real(activation == NONE ? grad : grad * slope(acc(x[i]), activation));
+  acc factor = Dropout{seed, threshold, keep_scale}.factor(i / width, i % width, width);
+  if (activation != NONE) factor *= slope(acc(x[i]), activation);
+  dx[i] = real(factor == 0 ? acc(0) : acc(dy[i]) * factor);  // 0 even if dy is infinite
 }
 
 // The bias gradient. Neighbouring lanes read neighbouring columns: one memory transaction.

@@ -1,0 +1,253 @@
+"""Functions that only move elements about. Most are a reshape, a transpose or an index."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ...support import backend
+from ...support.backend import Array
+from .. import rules
+from ..rules import Result
+from ..tensor import Axis, Tensor, apply, axes_of, operands, raw, tensor
+from .dispatch import NUMPY, as_tensor, implements
+from .elementwise import where
+
+ALL = slice(None)
+
+
+def on_axis(axis: int, part: Any) -> tuple[Any, ...]:
+    return (*[ALL] * axis, part)
+
+
+def outline(a: Tensor) -> np.ndarray:
+    """An array of a's shape that takes no memory, on which NumPy can work out a new shape."""
+    return np.broadcast_to(False, a.shape)
+
+
+def on_host(x: Any) -> np.ndarray:
+    return backend.to_numpy(raw(x))
+
+
+@implements(np.reshape)
+def reshape(a: Tensor, shape: Any, order: str = "C") -> Tensor:
+    if order not in ("C", "F"):
+        raise ValueError(f'order must be "C" or "F", not {order!r}: a Tensor has no one layout')
+    return a.reshape(shape) if order == "C" else a.T.reshape(np.atleast_1d(shape)[::-1].tolist()).T
+
+
+@implements(np.ravel, method=True)
+def ravel(a: Tensor, order: str = "C") -> Tensor:
+    return reshape(a, -1, order)
+
+
+@implements(np.copy, method=True)
+def copy(a: Tensor) -> Tensor:
+    """New memory, through which the gradient passes."""
+    return a.astype(a.dtype)
+
+
+def flatten(a: Tensor, order: str = "C") -> Tensor:
+    if not isinstance(order, str):
+        raise TypeError("flatten takes no axis, as in NumPy; use x.reshape(len(x), -1)")
+    return copy(ravel(a, order))
+
+
+@implements(np.squeeze, method=True)
+def squeeze(a: Tensor, axis: Axis = None) -> Tensor:
+    return a.reshape(np.squeeze(outline(a), axis).shape)
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Tensor, axis: Any) -> Tensor:
+    return a.reshape(np.expand_dims(outline(a), axis).shape)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
+    sources, places = (normalize_axis_tuple(x, a.ndim) for x in (source, destination))
+    if len(sources) != len(places):
+        raise ValueError("moveaxis needs as many destinations as sources")
+    moved, rest = (
+        dict(zip(places, sources, strict=True)),
+        [i for i in range(a.ndim) if i not in sources],
+    )
+    return a.transpose([moved[i] if i in moved else rest.pop(0) for i in range(a.ndim)])
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Tensor, shape: Any) -> Tensor:
+    return apply(rules.broadcast_to, array, shape=shape)
+
+
+@implements(np.concatenate)
+def concatenate(parts: Sequence[Any], axis: int | None = 0) -> Tensor:
+    """Join Tensors along an axis that they have."""
+    if axis is None:
+        return concatenate([part.reshape(-1) for part in operands(*parts)])
+    return apply(rules.concatenate, *operands(*parts), axis=axis)
+
+
+@implements(np.stack)
+def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
+    """Join Tensors of one shape along a new axis."""
+    tensors = operands(*parts)
+    if len({part.shape for part in tensors}) != 1:
+        raise ValueError(f"stack needs Tensors of one shape, not {[x.shape for x in tensors]}")
+    shape = np.expand_dims(outline(tensors[0]), axis).shape
+    return concatenate([part.reshape(shape) for part in tensors], axis)
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Any]) -> Tensor:
+    parts = [x.reshape(x.shape or 1) for x in operands(*tup)]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Any]) -> Tensor:
+    return concatenate([x.reshape(np.atleast_2d(outline(x)).shape) for x in operands(*tup)])
+
+
+@implements(np.split)
+def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    np.split(outline(ary), on_host(indices_or_sections).tolist(), axis)  # for NumPy's own errors
+    return array_split(ary, indices_or_sections, axis)
+
+
+@implements(np.array_split)
+def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    axis, cuts = normalize_axis_index(axis, ary.ndim), on_host(indices_or_sections).tolist()
+    sizes = [part.shape[axis] for part in np.array_split(outline(ary), cuts, axis)]
+    if sum(sizes) != ary.shape[axis]:  # cuts that go backward give parts that overlap
+        return [ary[on_axis(axis, slice(*span))] for span in itertools.pairwise([0, *cuts, None])]
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return cut(ary, [on_axis(axis, slice(*span)) for span in edges], axis)
+
+
+def cut(x: Any, places: list[tuple[Any, ...]], axis: int) -> list[Any]:
+    """As n slices, each pullback would fill an array of the whole size, and they would be summed.
+
+    So all parts hang from one empty node. Each sets its gradient aside, and that node, which
+    runs after them all, joins those once.
+    """
+    if not isinstance(x, Tensor):
+        return [x[place] for place in places]
+    values, xp = cut(x.data, places, axis), backend.namespace(x.device)
+    shapes, dtype, nothing = [value.shape for value in values], x.dtype, xp.zeros(0, x.dtype)
+    arrived: dict[int, Array] = {}
+
+    def split(_: Array) -> Result:
+        def pullback(_: Array) -> tuple[Array]:
+            parts = [
+                arrived.pop(i) if i in arrived else xp.zeros(shape, dtype)
+                for i, shape in enumerate(shapes)
+            ]
+            return (np.concatenate(parts, axis=axis),)
+
+        return nothing, pullback
+
+    def part(_: Array, *, i: int) -> Result:
+        def pullback(grad: Array) -> tuple[Array]:
+            arrived[i] = grad
+            return (nothing,)
+
+        return values[i], pullback
+
+    hub = apply(split, x)
+    return [apply(part, hub, i=i) for i in range(len(places))]
+
+
+@implements(np.repeat, method=True)
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    a = as_tensor(a).reshape(-1) if axis is None else as_tensor(a)
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    return a[on_axis(axis, np.repeat(np.arange(a.shape[axis]), on_host(repeats)))]
+
+
+@implements(np.tile)
+def tile(A: Tensor, reps: Any) -> Tensor:
+    """Put a new axis in front of each one, stretch the new ones, and merge the pairs."""
+    counts = np.atleast_1d(reps).tolist()
+    counts, sizes = ([1] * (max(len(counts), A.ndim) - len(x)) + [*x] for x in (counts, A.shape))
+    pairs = list(zip(counts, sizes, strict=True))
+    spread = broadcast_to(A.reshape([n for size in sizes for n in (1, size)]), sum(pairs, ()))
+    return spread.reshape([count * size for count, size in pairs])
+
+
+@implements(np.pad)
+def pad(array: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
+    if mode != "constant":
+        raise TypeError(f'only mode="constant" is supported, not {mode!r}')
+    widths, values = (
+        np.broadcast_to(x, (array.ndim, 2)) for x in (pad_width, np.asarray(constant_values))
+    )
+    xp = backend.namespace(array.device)
+    for axis in range(array.ndim):
+        shapes = [(*array.shape[:axis], n, *array.shape[axis + 1 :]) for n in widths[axis].tolist()]
+        before, after = (
+            xp.full(*x, array.dtype) for x in zip(shapes, values[axis].tolist(), strict=True)
+        )
+        array = concatenate([before, array, after], axis)
+    return array
+
+
+@implements(np.flip)
+def flip(m: Tensor, axis: Axis = None) -> Tensor:
+    axes = axes_of(m, axis)
+    return m[tuple(slice(None, None, -1) if i in axes else ALL for i in range(m.ndim))]
+
+
+@implements(np.roll)
+def roll(a: Tensor, shift: Any, axis: Axis = None) -> Tensor:
+    if axis is None:
+        return roll(a.reshape(-1), shift, 0).reshape(a.shape)
+    for steps, along in np.broadcast(shift, axis):
+        along = normalize_axis_index(along, a.ndim)
+        edge = -int(steps) % max(a.shape[along], 1)
+        a = concatenate(
+            [a[on_axis(along, slice(edge, None))], a[on_axis(along, slice(edge))]], along
+        )
+    return a
+
+
+def keeping(m: Tensor, kept: np.ndarray) -> Tensor:
+    return where(kept, m, tensor(0, dtype=m.dtype, device=m.device))
+
+
+@implements(np.tril)
+def tril(m: Tensor, k: int = 0) -> Tensor:
+    return keeping(m, np.tril(np.ones(m.shape[-2:], bool), k))
+
+
+@implements(np.triu)
+def triu(m: Tensor, k: int = 0) -> Tensor:
+    return keeping(m, np.triu(np.ones(m.shape[-2:], bool), k))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    arr, indices = (
+        as_tensor(arr).reshape(-1) if axis is None else as_tensor(arr),
+        as_tensor(indices),
+    )
+    if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
+        raise ValueError(
+            f"the indices must be integers, with as many axes as the array, {arr.ndim}"
+        )
+    index: list[Any] = list(np.indices(arr.shape, sparse=True))
+    index[normalize_axis_index(axis or 0, arr.ndim)] = indices
+    return arr[tuple(index)]
+
+
+@backend.scatter_add.register
+def scatter_add(values: Tensor, index: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
+    return apply(rules.scatter, values, index=index, shape=shape)
+
+
+setattr(Tensor, "flatten", flatten)  # noqa: B010
+NUMPY[np.transpose] = lambda a, axes=None: a.transpose(axes)
+NUMPY[np.swapaxes] = Tensor.swapaxes
+NUMPY.update({f: lambda a, *axis, f=f: f(outline(a), *axis) for f in (np.shape, np.ndim, np.size)})
