@@ -109,13 +109,15 @@ class Tensor:
             raise RuntimeError("backward needs a Tensor made from one with requires_grad=True")
         if grad is None and self.size != 1:
             raise ValueError(f"backward needs a scalar, or a gradient of shape {self.shape}")
-        seed = tensor(np.ones(self.shape) if grad is None else grad, False, self.dtype, self.device)
+        grad = np.ones(self.shape, self.dtype) if grad is None else grad
+        seed = tensor(grad, False, self.dtype, self.device)
         if seed.shape != self.shape:
             raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
-        for node, share in graph.backward(self.node, seed.data).items():
-            with adding:
-                total = share.copy() if node.grad is None else node.grad + share  # never shared
-                node.grad = Tensor(total).data
+        found = graph.backward(self.node, seed.data)
+        with adding:
+            for node in list(found):
+                share = backend.pop_unshared(found, node)
+                node.grad = Tensor(share if node.grad is None else node.grad + share).data
 
     @property
     def requires_grad(self) -> bool:

@@ -11,6 +11,7 @@ from ..autograd.habits import with_pointers
 from ..autograd.tensor import Axis, Tensor, apply, axes_of, operands, raw
 from ..support import backend
 from ..support.backend import narrow, widen
+from ..support.errors import InputError
 from . import checks, more_rules, rules
 
 
@@ -43,13 +44,15 @@ def rms_norm(x: Any, weight: Any, eps: float = 1e-6) -> Tensor:
     return apply(more_rules.rms_norm, *checks.norm("rms_norm", x, weight), eps=float(eps))
 
 
-def reduced(losses: Tensor, reduction: str, count: int | None = None) -> Tensor:
-    checks.expect(
-        reduction in ("mean", "sum", "none"),
-        f"reduction must be mean, sum or none, not {reduction!r}",
-    )
-    if reduction == "mean":
-        return losses.sum() / ((losses.size if count is None else count) or math.nan)
+def checked(reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise InputError(f"reduction must be mean, sum or none, not {reduction!r}")
+    return reduction
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    if checked(reduction) == "mean":
+        return losses.mean()
     return losses.sum() if reduction == "sum" else losses
 
 
@@ -67,24 +70,27 @@ def cross_entropy(
     given = raw(targets) if hasattr(targets, "dtype") else np.asarray(targets)
     if backend.is_float(given.dtype) and given.shape == logits.shape:
         log_p = apply(rules.log_softmax, widen(logits), axis=-1)
-        target = beside(log_p, targets) * (1 - smoothing) + smoothing / size
+        target = as_target(log_p, targets) * (1 - smoothing) + smoothing / size
         return narrow(reduced(-(target * log_p).sum(-1), reduction), logits)
 
     given = backend.to_numpy(given)
     counted = given != ignore_index
     ids = checks.ids("targets", np.where(counted, given, 0), size)
-    checks.expect(
-        ids.shape == logits.shape[:-1],
-        f"targets must have shape {logits.shape[:-1]}, not {ids.shape}; classes come last",
-    )
-    losses = apply(rules.log_softmax, widen(logits), axis=-1)
-    right = losses[(*np.indices(ids.shape, sparse=True), ids)]
-    losses = -((1 - smoothing) * right + smoothing * losses.mean(-1) if smoothing else right)
-    losses = losses if counted.all() else where(counted, losses, 0)
-    return narrow(reduced(losses, reduction, int(counted.sum())), logits)
+    if ids.shape != logits.shape[:-1]:
+        raise InputError(
+            f"targets must have shape {logits.shape[:-1]}, not {ids.shape}; classes come last"
+        )
+    count = np.count_nonzero(counted) if checked(reduction) == "mean" else 1
+    x = widen(logits if logits.ndim == 2 else logits.reshape(ids.size, size))
+    weights = (counted / max(count, 1)).astype(x.dtype)
+    ids, weights = (backend.on_device_of(x.data, each.reshape(-1)) for each in (ids, weights))
+    options = {"ids": ids, "weights": weights, "smoothing": smoothing}
+    loss = apply(more_rules.cross_entropy, x, **options, summed=reduction != "none")
+    loss = loss.reshape(logits.shape[:-1]) if reduction == "none" else loss
+    return narrow(loss if count else loss + math.nan, logits)  # PyTorch's mean of nothing
 
 
-def beside(x: Tensor, target: Any) -> Tensor:
+def as_target(x: Tensor, target: Any) -> Tensor:
     """A target on x's device. A plain array takes x's dtype, so that float32 stays float32."""
     if backend.is_array(target):
         target = backend.on_device_of(x, target).astype(x.dtype, copy=False)
@@ -94,7 +100,7 @@ def beside(x: Tensor, target: Any) -> Tensor:
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The squared difference."""
     (x,) = checks.floats("mse_loss", input)
-    if (target := beside(widen(x), target)).shape != x.shape:
+    if (target := as_target(widen(x), target)).shape != x.shape:
         message = f"mse_loss is broadcasting a target of shape {target.shape} with {x.shape}"
         warnings.warn(f"{message}, which is rarely meant", stacklevel=2)
     difference = widen(x) - target
@@ -104,7 +110,7 @@ def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
 def binary_cross_entropy_with_logits(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """−y·log σ(x) − (1 − y)·log(1 − σ(x)), where −log σ(x) = log(1 + exp(−x)) never overflows."""
     (logits,) = checks.floats("binary_cross_entropy_with_logits", input)
-    y = beside(x := widen(logits), target)
+    y = as_target(x := widen(logits), target)
     checks.expect(y.shape == x.shape, f"the target must have shape {x.shape}, not {y.shape}")
     return narrow(
         reduced(y * np.logaddexp(-x, 0) + (1 - y) * np.logaddexp(x, 0), reduction), logits

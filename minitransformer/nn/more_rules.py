@@ -7,7 +7,7 @@ import numpy as np
 
 from ..autograd import rules
 from ..autograd.rules import Result
-from ..support.backend import Array
+from ..support.backend import Array, device_of, namespace
 from ..support.slots import replaceable
 
 
@@ -44,6 +44,30 @@ def silu(x: Array) -> Result:
     s, _ = rules.sigmoid(x)
     y = x * s
     return y, lambda grad: (grad * (s + y * (1 - s)),)
+
+
+@replaceable
+def cross_entropy(
+    logits: Array, *, ids: Array, weights: Array, smoothing: float, summed: bool
+) -> Result:
+    """Each row's −Σ t·log p, times its weight. t is 1 − ε at the row's id, plus ε / V everywhere.
+
+    As Σ t = 1, dlogits = p − t. A row of weight 0 counts for nothing, even if it is not finite.
+    """
+    size, rows = logits.shape[1], namespace(device_of(ids)).arange(len(ids))
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    losses = (smoothing - 1) * log_p[rows, ids]
+    losses = losses - smoothing * log_p.mean(axis=1) if smoothing else losses
+
+    def pullback(grad: Array) -> tuple[Array]:
+        p = np.exp(log_p) - smoothing / size
+        is_right = ids[:, None] == namespace(device_of(ids)).arange(size)
+        p_minus_t = np.where(is_right, p - (1 - smoothing), p)
+        return (np.where(weights[:, None] > 0, p_minus_t, 0) * (grad * weights)[:, None],)
+
+    losses = np.where(weights > 0, losses, 0) * weights
+    return losses.sum() if summed else losses, pullback
 
 
 @replaceable

@@ -8,6 +8,7 @@ import numpy as np
 from ..autograd.tensor import Tensor
 from ..nn.checks import expect
 from ..support.backend import Array, on_device_of, to_numpy, widen
+from ..support.errors import InputError
 from . import bookkeeping, rules
 from .bookkeeping import Params, Rate
 
@@ -59,7 +60,8 @@ class Optimizer:
         """The rate or the decay for the coming step: its group's, or else the optimizer's."""
         value = self.groups[parameter].get(name, getattr(self, name))
         value = float(value(self.steps + 1) if callable(value) else value)
-        expect(0 <= value < np.inf, f"{name} must be finite and must not be negative, not {value}")
+        if not 0 <= value < np.inf:
+            raise InputError(f"{name} must be finite and must not be negative, not {value}")
         return value
 
     def clip_scale(self, live: list[Tensor]) -> Array:

@@ -39,6 +39,9 @@ def reshaped(x: Tensor, shape: list[int]) -> Tensor:
 def einsum(*args: Any, optimize: Any = None, dtype: Any = None) -> Tensor:
     subscripts, *given = args if isinstance(args[0], str) else from_lists(args)
     tensors = [x if dtype is None else x.astype(dtype) for x in operands(*given)]
+    if flips := as_matrix_product(subscripts, tuple([x.shape for x in tensors])):
+        a, b = (x.T if flip else x for x, flip in zip(tensors, flips[1:], strict=True))
+        return b @ a if flips[0] else a @ b
     inputs, output, stretched = parse(subscripts, tuple(x.shape for x in tensors))
     terms = [Term(*pair) for pair in zip(tensors, inputs, strict=True)]
     terms = [simplified(term, unit) for term, unit in zip(terms, stretched, strict=True)]
@@ -110,6 +113,20 @@ def parse(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[st
         for letters, shape in zip(inputs, shapes, strict=True)
     ]
     return inputs, output.replace("...", dots), stretched
+
+
+@functools.lru_cache(maxsize=256)
+def as_matrix_product(subscripts: str, shapes: Any) -> tuple[bool, bool, bool] | None:
+    """Whether to swap two matrices, and to transpose each. Small ones cost less than the search."""
+    inputs, output, stretched = parse(subscripts, shapes)
+    if [len(set(x)) for x in (*inputs, output)] != [2, 2, 2] or any(stretched):
+        return None
+    if len(inner := set("".join(inputs)) - set(output)) == 1 and len("".join(inputs)) == 4:
+        left, right = output[0] + (k := inner.pop()), k + output[1]
+        for swap, wanted in ((False, [left, right]), (True, [right, left])):
+            if list(map(set, inputs)) == list(map(set, wanted)):
+                return swap, inputs[0] != wanted[0], inputs[1] != wanted[1]
+    return None
 
 
 def from_lists(args: tuple[Any, ...]) -> list[Any]:

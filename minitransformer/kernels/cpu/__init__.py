@@ -14,6 +14,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "activation": layers.activation,
     "attention": attention.attention,
     "multi_head_attention": attention.multi_head_attention,
+    "cross_entropy": loss.cross_entropy,
     "linear_kl": loss.linear_kl,
     "adam_for_each": optim.adam_for_each,
     "squared_norm": optim.squared_norm,

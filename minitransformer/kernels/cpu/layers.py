@@ -11,6 +11,7 @@ from ...nn.shortcuts import wanted_gradients
 from ...support import streams
 from .common import averager, column_sums, supported
 
+FEW_ROWS = 64
 LARGE_WEIGHT = 1 << 18  # elements; below this, copying a row costs about what multiplying it does
 
 
@@ -19,7 +20,7 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return NotImplemented
     shape = x.shape
     x = x.reshape(-1, shape[-1])
-    y, wanted = x @ weight.T, wanted_gradients.get()
+    y, wanted = product(x, weight), wanted_gradients.get()
     if bias is not None:
         y += bias
 
@@ -37,6 +38,13 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return dx.reshape(shape), dweight, None if bias is None else column_sums(dy)
 
     return y.reshape(*shape[:-1], len(weight)), pullback
+
+
+def product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """x·Wᵀ. With few rows, BLAS is quicker to repack the weight when it is on the left."""
+    if 1 < len(x) <= FEW_ROWS and weight.shape[1] >= 8 * len(x):
+        return np.ascontiguousarray((weight @ x.T).T)
+    return x @ weight.T
 
 
 def nonzero_rows(dy: np.ndarray) -> np.ndarray | None:

@@ -74,3 +74,23 @@ def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np
     shift = np.matmul(x, weight.T, out=out).max(axis=1)
     out -= shift[:, None]
     return row_sums(np.exp(out, out=out)), shift
+
+
+def cross_entropy(
+    logits: np.ndarray, *, ids: np.ndarray, weights: np.ndarray, smoothing: float, summed: bool
+) -> Any:
+    """The plain case, with one array of the logits' size and one pass of exp."""
+    if not supported(logits) or smoothing or not weights.all():
+        return NotImplemented
+    exps, places = logits - logits.max(axis=1, keepdims=True), (np.arange(len(ids)), ids)
+    right = exps[places]
+    sums = row_sums(np.exp(exps, out=exps))
+    losses = np.log(sums) - right
+
+    def pullback(grad: np.ndarray) -> tuple[np.ndarray]:
+        shares = grad * weights
+        dlogits = exps * (shares / sums)[:, None]
+        dlogits[places] -= shares
+        return (dlogits,)
+
+    return losses @ weights if summed else losses * weights, pullback
