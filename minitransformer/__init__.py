@@ -1,6 +1,7 @@
 """The 2017 Transformer on its own small autograd engine, over NumPy and CuPy."""
 
 import os
+from typing import Any
 
 from .support import launch  # noqa: F401  (first, since the rest take a moment to load)
 
@@ -13,7 +14,9 @@ from .autograd.tensor import Tensor, no_grad, op, tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from .kernels import use_kernels
 from .models.config import Config
+from .models.language import LanguageModel
 from .models.transformer import Transformer
+from .runs.generator import Generator
 from .runs.translator import Translator
 from .support.errors import InputError
 from .support.streams import manual_seed
@@ -22,8 +25,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Config",
+    "Generator",
     "GradcheckError",
     "InputError",
+    "LanguageModel",
     "Tensor",
     "Transformer",
     "Translator",
@@ -50,8 +55,11 @@ __all__ = [
 ]
 
 
-def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator:
-    """Open a run folder: `mt.load("runs/de-en").translate(["Ein Hund rennt."])`."""
-    from .runs.folder import Folder  # here, so that importing the engine needs only NumPy
+def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Any:
+    """Open a run folder, a published model's folder, or "hf:OWNER/NAME".
 
-    return Folder(run_dir).load(device)
+    A translator gives a Translator, and a language model a Generator.
+    """
+    from .runs import loading  # here, so that importing the engine needs only NumPy
+
+    return loading.load(run_dir, device)

@@ -15,10 +15,22 @@ from ..support.errors import InputError
 from ..support.fields import check_known
 from ..training.ranks import Ranks, is_one_of_several
 from ..training.signals import Interrupted
-from . import allocator, check, copy, evaluate, plot, train, translate
+from . import (
+    allocator,
+    check,
+    copy,
+    evaluate,
+    export,
+    generate,
+    info,
+    plot,
+    score,
+    train,
+    translate,
+)
 from .common import note
 
-COMMANDS = [copy, check, train, translate, evaluate, plot]
+COMMANDS = [copy, check, train, translate, evaluate, generate, score, export, info, plot]
 
 
 class Parser(argparse.ArgumentParser):
@@ -62,6 +74,8 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = build_parser().parse_args(argv)
     allocator.keep_freed_memory()
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     ranks = Ranks()
     try:
         launch.loaded()

@@ -26,6 +26,11 @@ def utf8(argument: str) -> str:
         raise argparse.ArgumentTypeError("the text is not valid UTF-8") from None
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    about = "a run folder, a folder in Hugging Face's layout, or hf:OWNER/NAME"
+    parser.add_argument("model", metavar="MODEL", help=about)
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
     parser.add_argument(

@@ -5,6 +5,7 @@ import tempfile
 
 from ..data import copy_task
 from ..data.scores import exact_matches
+from ..models.config import LANGUAGE_ONLY
 from ..runs import settings
 from ..runs.folder import Folder
 from ..training import loop
@@ -12,8 +13,8 @@ from ..training.tasks import Copy
 from .common import add_device, add_fields, given, note, pick_device
 
 MOST_SEQUENCES = 2_000_000  # a longer run goes over them again
-ABOUT_TEXT = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
-ABOUT_TEXT |= {"vocab_size", "max_length", "bleu_tokenize", "epochs", "batch_tokens", "preset"}
+ABOUT_TEXT = {*settings.FOR_PAIRS, *settings.FOR_TEXT, *LANGUAGE_ONLY} - {"encoder_layers"}
+ABOUT_TEXT |= {"vocab_size", "epochs", "batch_tokens", "preset", "init"}
 FIELDS = [field for field in settings.FIELDS if field.name not in ABOUT_TEXT]
 
 

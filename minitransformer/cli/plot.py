@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..explain import plots
+from ..runs import loading
 from ..runs.folder import Folder
 from ..support.errors import InputError
 from .common import add_device, note, pick_device, utf8
@@ -28,10 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         picture.add_argument("--out", required=True, metavar="FILE", help="a .png, .svg or .pdf")
         return picture
 
-    attention = add("attention", "every layer and head, as a run translates some text")
+    attention = add("attention", "every layer and head, as a model reads or translates some text")
     attention.add_argument("dir", metavar="DIR", help="the run folder")
     attention.add_argument("--text", required=True, type=utf8, help="a sentence to translate")
-    attention.add_argument("--kind", choices=list(plots.KINDS), default="cross")
+    attention.add_argument(
+        "--kind", choices=list(plots.KINDS), help="a translator's (default: cross)"
+    )
     add_device(attention)
     add("training", "loss, score and rate").add_argument("dirs", metavar="DIR", nargs="+")
     for name, (draw, text) in DIAGRAMS.items():
@@ -45,9 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.picture == "attention":
-        figure = plots.attention(
-            Folder(args.dir).load_translator(pick_device(args)), args.text, args.kind
-        )
+        figure = plots.attention(loading.load(args.dir, pick_device(args)), args.text, args.kind)
     elif args.picture == "training":
         figure = plots.training({path: Folder(path).read_metrics() for path in args.dirs})
     else:

@@ -1,4 +1,4 @@
-"""Train a translator on aligned text, and write a run folder."""
+"""Train a translator on aligned text, or a language model on running text."""
 
 import argparse
 

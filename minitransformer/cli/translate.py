@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from tqdm import tqdm
 
 from ..data import text
-from ..runs.folder import Folder
+from ..runs import loading
 from ..runs.translator import Search, Translator, cut_note, encode_line
 from ..support.errors import InputError
 from .common import add_device, add_fields, given, note, pick_device
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def loaded(args: argparse.Namespace) -> Iterator[Translator]:
     """The run's translator. One note, at the end, counts the lines that it cut."""
-    translator = Folder(args.dir).load_translator(pick_device(args))
+    translator = loading.load_translator(args.dir, pick_device(args))
     translator.note = lambda _: None
     yield translator
     if translator.cut_lines:

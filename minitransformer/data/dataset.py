@@ -61,13 +61,17 @@ def may_fit(pair: Pair, max_length: int) -> bool:
     return max(map(len, pair)) <= max_length * LONGEST_PIECE
 
 
+def note_if_smaller(size: int, wanted: int, note: Note) -> None:
+    if size < wanted:
+        note(f"the text is too small for {wanted:,} subwords: the vocabulary has {size:,}")
+
+
 def learn_subwords(pairs: list[Pair], size: int, max_length: int, note: Note) -> Subwords:
     lines = [line for pair in pairs if may_fit(pair, max_length) for line in pair]
     if not lines:
         raise InputError(f"every training pair is over max_length, {max_length} tokens")
     tokenizer = Subwords.learn(lines, size)
-    if tokenizer.size < size:
-        note(f"the text is too small for {size:,} subwords: the vocabulary has {tokenizer.size:,}")
+    note_if_smaller(tokenizer.size, size, note)
     characters = sorted(set().union(*lines) - {" "})
     lost = [c for c in characters if tokenizer.decode(tokenizer.encode([c])[0]) != c]
     if lost:

@@ -1,1 +1,1 @@
-"""From a trained model to output tokens. Read greedy.py, then cache.py, then beam.py."""
+"""From a trained model to output tokens. Read greedy.py, then cache.py, beam.py and sampling.py."""

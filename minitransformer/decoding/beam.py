@@ -8,7 +8,7 @@ import numpy as np
 from ..nn import rules
 from ..support.backend import Array, to_numpy
 from ..support.slots import replaceable
-from ..support.tokens import END, START
+from ..support.tokens import TRANSLATOR, Special
 from .cache import Decoder, survivors
 
 ALPHA, OFFSET = 1.0, 5.0  # the paper's α of 0.6 gave short translations of Multi30k
@@ -31,7 +31,8 @@ def beam_search(
     alpha: float = ALPHA,
     offset: float = OFFSET,
     n_best: int = 1,
-    text_of: Callable[[list[int]], Any] = lambda tokens: (END, *tokens),
+    text_of: Callable[[list[int]], Any] = str,
+    special: Special = TRANSLATOR,
 ) -> list[list[Hypothesis]]:
     """Each sentence's `n_best` hypotheses, best first, of at most `limits[i]` tokens.
 
@@ -40,20 +41,20 @@ def beam_search(
     finished: list[list[Hypothesis]] = [[] for _ in limits]
     best: list[list[Hypothesis]] = [[] for _ in limits]
     live = np.arange(len(limits))
-    prefixes = np.full((len(limits), 1, 1), START)  # (sentences, width, length)
+    prefixes = np.full(len(limits), special.start)[:, None, None]  # (sentences, width, length)
     log_p = np.zeros((len(limits), 1))  # (sentences, width)
 
     for length in range(1, limits.max() + 1):
-        totals, origins, tokens = extend(decoder, prefixes[..., -1], log_p, beam)
+        totals, origins, tokens = extend(decoder, prefixes[..., -1], log_p, beam, special)
         penalty = length_penalty(length, alpha, offset)
 
         # A candidate among the best `beam` that ends is frozen, and takes no slot.
         at_limit = limits[live] == length
-        ends = (tokens == END) | at_limit[:, None]
+        ends = (tokens == special.end) | at_limit[:, None]
         for i, j in np.argwhere(ends[:, :beam] & np.isfinite(totals[:, :beam])).tolist():
             output = [*prefixes[i, origins[i, j], 1:].tolist(), int(tokens[i, j])]
-            done = finished[live[i]]
-            done.append(Hypothesis(output[: length - (output[-1] == END)], totals[i, j] / penalty))
+            output, done = output[: length - (output[-1] == special.end)], finished[live[i]]
+            done.append(Hypothesis(output, totals[i, j] / penalty))
             done.sort(key=lambda hypothesis: -hypothesis.score)
             best[live[i]] = distinct(done, n_best, text_of)
 
@@ -78,14 +79,18 @@ def beam_search(
     return [chosen or done[:1] for chosen, done in zip(best, finished, strict=True)]
 
 
-def extend(decoder: Decoder, last: np.ndarray, log_p: np.ndarray, beam: int) -> list[np.ndarray]:
+def extend(
+    decoder: Decoder, last: np.ndarray, log_p: np.ndarray, beam: int, special: Special
+) -> list[np.ndarray]:
     """Each sentence's best candidates, in order: log-probability, old hypothesis, new token."""
     logits = decoder.step(last)
-    count = min(beam + END + 1, logits.shape[1])  # `beam` are left without padding, start and end
+    count = min(beam + len(special.never) + 1, logits.shape[1])  # so that `beam` can go on
     best = to_numpy(np.concatenate(best_tokens(logits, count=count)))  # the one wait for a GPU
     steps, tokens = best.reshape(2, len(last), -1)
     tokens = tokens.astype(int)
-    totals = np.where(tokens < END, -np.inf, np.repeat(log_p, count, axis=1) + steps)
+    totals = np.repeat(log_p, count, axis=1) + np.where(
+        np.isin(tokens, special.never), -np.inf, steps
+    )
     order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]  # at most `beam` of them end
     return [
         np.take_along_axis(totals, order, 1),

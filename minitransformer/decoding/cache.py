@@ -58,7 +58,12 @@ def takes_cache(model: nn.Module) -> bool:
     def names_cache(function: Any) -> bool:
         return "cache" in inspect.signature(function, follow_wrapped=False).parameters
 
-    carriers = nn.MultiheadAttention, nn.blocks.Layer, nn.TransformerEncoder, nn.TransformerDecoder
+    carriers: Any = (
+        nn.MultiheadAttention,
+        nn.blocks.Layer,
+        nn.TransformerEncoder,
+        nn.TransformerDecoder,
+    )
     below = getattr(model, "decoder", model).modules()
     on_the_way = [module.forward for module in (model, *below) if isinstance(module, carriers)]
     return all(

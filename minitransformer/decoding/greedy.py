@@ -3,24 +3,25 @@
 import numpy as np
 
 from ..support.backend import to_numpy
-from ..support.tokens import END, START
+from ..support.tokens import TRANSLATOR, Special
 from .cache import Decoder, survivors
 
 
-def greedy(decoder: Decoder, limits: np.ndarray) -> list[list[int]]:
+def greedy(decoder: Decoder, limits: np.ndarray, special: Special = TRANSLATOR) -> list[list[int]]:
     """Each sentence's tokens, without the end token. Sentence i stops at `limits[i]` tokens."""
     outputs: list[list[int]] = [[] for _ in limits]
     live = np.arange(len(limits))
-    tokens = np.full(len(limits), START)
+    tokens = np.full(len(limits), special.start)
     for length in range(1, limits.max() + 1):
         logits = decoder.step(tokens[:, None])
-        logits[:, :END] = -np.inf  # padding and the start token are never an output
+        for token in special.never:
+            logits[:, token] = -np.inf
         tokens = to_numpy(logits.argmax(axis=-1))  # the one wait for a GPU
         for sentence, token in zip(live.tolist(), tokens.tolist(), strict=True):
-            if token != END:
+            if token != special.end:
                 outputs[sentence].append(token)
 
-        going = survivors((tokens != END) & (length < limits[live]))
+        going = survivors((tokens != special.end) & (length < limits[live]))
         if not len(going):
             break
         if len(going) < len(live):  # finished sentences leave the batch

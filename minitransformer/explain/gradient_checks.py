@@ -8,12 +8,15 @@ import numpy as np
 from .. import kernels, nn
 from ..autograd.functions import concatenate, maximum, stack, where
 from ..autograd.gradcheck import GradcheckError, Passed, gradcheck
-from ..autograd.tensor import Tensor, tensor
+from ..autograd.tensor import Tensor, apply, tensor
 from ..autograd.transforms import grad
 from ..models.config import Config
+from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn import functional as F
+from ..nn import llama
 from ..support import streams
+from ..support.backend import on_device_of
 from ..support.modes import temporarily
 
 IDS = np.array([[3, 1, 3], [2, 4, 0]])
@@ -105,6 +108,8 @@ OPS: dict[str, tuple[Any, ...]] = {
     "leaky_relu": (F.leaky_relu, (6,)),
     "softplus": (F.softplus, (3,)),
     "logsumexp": (F.logsumexp, (2, 3)),
+    "gated": (lambda x: llama.Gated("silu")(x), (2, 4)),
+    "rotate": (lambda x: rotated(x, 3), (1, 2, 8)),
     "rms_norm": (F.rms_norm, (2, 4), (4,)),
     "cross_entropy": (lambda z: F.cross_entropy(z, IDS[1], 0, label_smoothing=0.1), (3, 5)),
     "mse_loss": (F.mse_loss, (3,), (3,)),
@@ -115,6 +120,11 @@ OPS: dict[str, tuple[Any, ...]] = {
     ),
     "projection and loss": (lambda x, w: F.linear_kl(x, w, IDS, 0.1, 0), (2, 3, 2), (5, 2)),
 }
+
+
+def rotated(x: Tensor, start: int) -> Tensor:
+    cos, sin = on_device_of(x, llama.turns(start, start + x.shape[1], 4, 100.0, 1, 1))
+    return apply(llama.rotate, x, cos=cos, sin=sin, d_k=4)
 
 
 class Outcome(NamedTuple):
@@ -201,3 +211,7 @@ def checks(device: str) -> Iterator[Check]:
     # Pre-norm, where the two layers above are post-norm.
     config = Config.preset("toy", vocab_size=5, d_model=4, d_ff=6, heads=2, dropout=0.1)
     yield module("Transformer", lambda: Transformer(config), call=lambda m: m.loss(IDS, IDS, IDS))
+    gpt = Config.preset(
+        "gpt", vocab_size=5, decoder_layers=1, d_model=4, d_ff=2, heads=2, kv_heads=1
+    )
+    yield module("LanguageModel", lambda: LanguageModel(gpt), call=lambda m: m.loss(IDS, IDS))

@@ -12,6 +12,7 @@ from ..autograd import graph
 from ..autograd.rules import Result, Rule
 from ..autograd.tensor import observer
 from ..autograd.trees import tree_map
+from ..models.language import LanguageModel
 from ..nn import rules
 from ..nn.module import evaluating
 from ..support import backend
@@ -97,6 +98,10 @@ def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
     """
     kinds: dict[int, str] = {}
     for layer in model.modules():
+        if isinstance(layer, LanguageModel):
+            kinds |= {
+                id(x): "decoder" for x in layer.modules() if isinstance(x, nn.MultiheadAttention)
+            }
         if isinstance(layer, nn.MultiheadAttention):
             kinds.setdefault(id(layer), "encoder")
         elif isinstance(layer, nn.TransformerDecoderLayer):

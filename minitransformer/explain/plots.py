@@ -10,6 +10,7 @@ import numpy as np
 from .. import nn, optim
 from ..data.text import Note, clean, printable
 from ..nn.smoothing import SmoothedTarget
+from ..runs.generator import Generator
 from ..runs.translator import Search, Translator, encode_line, search_tokens
 from ..support.errors import InputError, log_note, require
 from ..support.tokens import END, START
@@ -51,8 +52,23 @@ def save(figure: Any, path: str, note: Note = log_note) -> None:
     Path(path).write_bytes(picture.getvalue())
 
 
-def attention(translator: Translator, text: str, kind: str = "cross") -> Any:
-    """Translate `text` greedily, and draw one kind of attention for every layer and head."""
+def attention(loaded: Generator | Translator, text: str, kind: str | None = None) -> Any:
+    """One kind of attention, for every layer and head, as a model reads or translates `text`."""
+    if isinstance(loaded, Translator):
+        return while_translating(loaded, text, kind or "cross")
+    (ids,), most = (
+        loaded.encode([text], "text"),
+        min(MOST_TOKENS, loaded.model.config.max_positions),
+    )
+    if kind not in (None, "decoder"):
+        raise InputError(f"a language model has only decoder attention, not {kind}")
+    if not 0 < len(ids) <= most:
+        raise InputError(f"the text must have 1 to {most} tokens, and has {len(ids)}")
+    labels = [loaded.tokenizer.decode([token]) for token in ids]
+    return maps(attention_weights(loaded.model, [ids])["decoder"][:, 0], labels, labels, "decoder")
+
+
+def while_translating(translator: Translator, text: str, kind: str) -> Any:
     source = encode_line(translator, text, 1, Search())
     if not 0 < len(source) <= MOST_TOKENS:
         raise InputError(f"the text must have 1 to {MOST_TOKENS} tokens, and has {len(source)}")
@@ -64,7 +80,10 @@ def attention(translator: Translator, text: str, kind: str = "cross") -> Any:
     given = translator.tokenizer.split(clean(text)) + pieces([END])
     queries = given if kind == "encoder" else pieces([*output, END])
     keys = pieces([START, *output]) if kind == "decoder" else given
+    return maps(weights, queries, keys, kind)
 
+
+def maps(weights: np.ndarray, queries: list[str], keys: list[str], kind: str) -> Any:
     layers, heads = weights.shape[:2]
     width, height = 0.17 * len(keys) + 0.5, 0.17 * len(queries) + 0.6
     figure, axes = grid(layers, heads, heads * width + 1.6, layers * height + 1.2)

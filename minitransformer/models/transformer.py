@@ -19,6 +19,7 @@ class Transformer(nn.Module):
 
     def __init__(self, config: Config) -> None:
         self.config = c = config
+        c.check_for_translation()
 
         # 3.1 Encoder and decoder stacks. Pre-norm leaves their outputs to be normalised.
         options: dict[str, Any] = {
@@ -37,7 +38,7 @@ class Transformer(nn.Module):
         self.encoder = nn.TransformerEncoder(encoder_layer, c.encoder_layers, norms[0])
         self.decoder = nn.TransformerDecoder(decoder_layer, c.decoder_layers, norms[1])
         for module in self.modules():  # a stack starts as copies of one layer
-            module.reset_parameters()
+            module.initialise()
 
         # 3.4 Embeddings and softmax. Tied weights are one Parameter under several names.
         self.src_embedding = nn.Embedding(c.src_vocab_size or c.vocab_size, c.d_model, c.pad_id)

@@ -37,7 +37,7 @@ class MultiheadAttention(Module):
         self.in_proj_weight = zeros(3 * embed_dim, embed_dim)
         self.in_proj_bias = zeros(3 * embed_dim) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias)
-        self.reset_parameters()
+        self.initialise()
 
     def reset_parameters(self) -> None:
         d = self.embed_dim

@@ -32,6 +32,9 @@ class Cache:
         self.past[owner] = append(new.data, past=self.past.get(owner))
         return Tensor(self.past[owner])
 
+    def length_of(self, owner: Any) -> int:
+        return self.past[owner].shape[1] if owner in self.past else 0
+
     def once(self, owner: Any, compute: Callable[[], Tensor]) -> Tensor:
         """Something about the source, which never changes."""
         if owner not in self.source:

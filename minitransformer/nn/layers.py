@@ -14,7 +14,9 @@ from .module import Module, Parameter
 
 def zeros(*shape: int) -> Parameter:
     checks.expect(min(shape) > 0, f"a layer's sizes must be positive, but are {shape}")
-    return Parameter(np.zeros(shape, np.float32))
+    parameter = Parameter(0.0)
+    parameter.replace(np.zeros(shape, np.float32))  # the constructor would copy it
+    return parameter
 
 
 def ones(*shape: int) -> Parameter:
@@ -37,7 +39,7 @@ class Linear(Module):
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.weight = zeros(out_features, in_features)
         self.bias = zeros(out_features) if bias else None
-        self.reset_parameters()
+        self.initialise()
 
     def reset_parameters(self) -> None:
         fill(self.weight, xavier_uniform(*self.weight.shape))
@@ -56,7 +58,7 @@ class Embedding(Module):
         )
         self.weight = zeros(num_embeddings, embedding_dim)
         self.padding_idx = padding_idx
-        self.reset_parameters()
+        self.initialise()
 
     def reset_parameters(self) -> None:
         table = streams.generator().normal(0, self.weight.shape[1] ** -0.5, self.weight.shape)

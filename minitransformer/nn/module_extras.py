@@ -4,6 +4,7 @@ import reprlib
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,9 @@ from ..support.backend import Array
 from ..support.errors import InputError
 
 Hook = Callable[[Any, tuple[Any, ...], Any], Any]
+
+# Weights that are about to be replaced are not drawn, and zeros take no memory until written.
+about_to_load = ContextVar("about_to_load", default=False)
 
 
 class Mismatch(NamedTuple):
@@ -60,6 +64,10 @@ class Extras:
             value = tensor(value, device=backend.device_of(value))
         object.__setattr__(self, name, value)
 
+    def initialise(self: Any) -> None:
+        if not about_to_load.get():
+            self.reset_parameters()
+
     def register_forward_hook(self, hook: Hook) -> Handle:
         """Run `hook(module, inputs, output)` after each call. It may return a new output."""
         self.forward_hooks = (*self.forward_hooks, handle := Handle(self, hook))
@@ -102,15 +110,20 @@ class Extras:
         """A copy of the weights and buffers."""
         return {name: x.numpy().copy() for name, x in self.tensors().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Mismatch:
-        """Load all the weights, or none. A tied one needs only one of its names."""
+    def load_state_dict(
+        self, state: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Mismatch:
+        """Load all the weights, or none. A tied one needs only one of its names.
+
+        `assign` takes over the arrays, where it can, in place of copying them.
+        """
         own = self.tensors()
         loaded: dict[Tensor, np.ndarray] = {}
         for name in (name for name in state if name in own):
             x, array = own[name], backend.from_anywhere(raw(state[name]))
             if array.shape != x.shape:
                 raise InputError(f"{name} must have shape {x.shape}, not {array.shape}")
-            array = backend.real_numbers(array).astype(x.dtype, order="C")
+            array = backend.real_numbers(array).astype(x.dtype, order="C", copy=not assign)
             first = loaded.setdefault(x, array)
             if first is not array and not np.array_equal(first, array, equal_nan=True):
                 raise InputError(f"{name} is tied to another weight, but their values differ")

@@ -46,3 +46,10 @@ class Postponed(Tensor):
         vars(self).update(vars(product))
         object.__setattr__(self, "__class__", Tensor)
         return getattr(self, name)
+
+
+def last_position(logits: Tensor) -> Tensor:
+    """`logits[:, -1]`. If they are still waiting, the other positions are never computed."""
+    if isinstance(logits, Postponed):
+        return apply(rules.linear, logits.factors[0][:, -1], logits.factors[1], None)
+    return logits[:, -1]

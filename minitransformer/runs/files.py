@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ import safetensors.numpy
 from ..support.errors import InputError, require
 
 PARTIAL = ".partial"
+PIECE = 1 << 21  # elements
 # What SMB shares, WSL's drives and Windows answer when they lack a call.
 UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EPERM, errno.EACCES, errno.EBADF}
 
@@ -96,8 +98,6 @@ def opened(path: Path) -> Iterator[Any]:
     """A safetensors file, whose arrays can be read one at a time."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            if any(file.get_slice(name).get_dtype() == "BF16" for name in file.keys()):  # noqa: SIM118
-                require("ml_dtypes", "bf16")  # importing it teaches NumPy the type
             yield file
     except InputError:
         raise
@@ -107,11 +107,34 @@ def opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is truncated or is not a safetensors file ({error})") from error
 
 
+def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
+    """A piece at a time. What is read of a mapped file stays in memory until it is closed."""
+    with opened(path) as file:
+        stored = file.get_slice(name)
+        shape, kind = stored.get_shape(), stored.get_dtype()
+        if kind == "BF16":
+            require("ml_dtypes", "bf16")  # importing it teaches NumPy the type
+        if as_float32 and kind not in ("F64", "F32", "F16", "BF16"):
+            raise InputError(f"{path}: {name} is stored as {kind}, which is not implemented")
+        if math.prod(shape) <= PIECE:
+            array = file.get_tensor(name)
+            return array.astype(np.float32, copy=False) if as_float32 else array
+        array = np.empty(shape, np.float32 if as_float32 else stored[:1].dtype)
+    rows = max(1, PIECE // math.prod(shape[1:]))
+    for start in range(0, len(array), rows):
+        with opened(path) as file:
+            array[start : start + rows] = file.get_slice(name)[
+                start : min(start + rows, len(array))
+            ]
+    return array
+
+
 def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The one place where a run's arrays are read, and checked against their checksum."""
     with opened(path) as file:
         about = dict(json.loads((file.metadata() or {}).get("minitransformer", "{}")))
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        names = list(file.keys())
+    arrays = {name: read_array(path, name) for name in names}
     if "sha256" in about and about.pop("sha256") != checksum(arrays, about):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     return arrays, about

@@ -9,12 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from ..data.exact_tokenizers import Characters, Pieces
 from ..data.tokenizers import Digits, Subwords, Tokenizer
+from ..models.language import LanguageModel
 from ..models.transformer import Transformer
+from ..nn.module_extras import about_to_load
 from ..support import streams
 from ..support.errors import InputError
+from ..support.modes import temporarily
 from . import files, formats
 from .formats import FORMAT_VERSION, Run, sha256
+from .generator import Generator
 from .translator import Translator
 
 LOCK = ".lock"
@@ -23,11 +28,13 @@ Weights = dict[str, np.ndarray]
 
 
 def build_model(run: Run, weights: Weights | None = None) -> Any:
-    """The run's model on the CPU: with these weights, or with those that its seed draws."""
-    with streams.using(run.training.seed):  # leaves the caller's random stream alone
-        model = Transformer(run.model)
+    """The run's model on the CPU. It takes over these weights, or draws its own from the seed."""
+    skips = weights is not None or about_to_load.get()
+    # A stream of its own leaves the caller's alone.
+    with streams.using(run.training.seed), temporarily(about_to_load, skips):
+        model = (LanguageModel if run.task == "language" else Transformer)(run.model)
     if weights is not None:
-        model.load_state_dict(weights)
+        model.load_state_dict(weights, assign=True)
     return model.eval()
 
 
@@ -92,7 +99,7 @@ class Folder:
             f"{FORMAT_VERSION}; upgrade minitransformer"
         )
 
-    def read_tokenizer(self, run: Run) -> Tokenizer:
+    def read_tokenizer(self, run: Run) -> Any:
         if run.tokenizer == Digits.kind:
             return Digits()
         if not self.tokenizer.is_file():
@@ -100,12 +107,9 @@ class Folder:
         saved = self.tokenizer.read_bytes()
         if sha256(saved) != run.tokenizer_sha256:
             raise InputError(f"{self.tokenizer} is truncated or belongs to another run")
-        return Subwords(saved)
+        return {kind.kind: kind for kind in (Subwords, Characters, Pieces)}[run.tokenizer](saved)
 
-    def load_translator(self, device: str) -> Translator:
-        return self.load(device)
-
-    def load(self, device: str) -> Translator:
+    def load(self, device: str) -> Any:
         run = self.read_run()
         tokenizer = self.read_tokenizer(run)
         weights, about = files.read_arrays(self.model)
@@ -113,13 +117,17 @@ class Folder:
             raise InputError(f"{self.model} belongs to another run, with another vocabulary")
         if about.get("run_id", run.run_id) != run.run_id:
             raise InputError(f"{self.model} belongs to another run")
-        if bad := [name for name, x in weights.items() if not np.isfinite(x).all()]:
+        if bad := [
+            name
+            for name, x in weights.items()
+            if x.size and not np.isfinite([x.min(), x.max()]).all()
+        ]:
             raise InputError(f"{self.model} is damaged: {bad[0]} is not finite")
         try:
             model = build_model(run, weights)
         except InputError as error:
             raise InputError(f"{self.model} does not fit config.json: {error}") from error
-        return Translator(model.to(device), tokenizer)
+        return (Generator if run.task == "language" else Translator)(model.to(device), tokenizer)
 
     # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.
 

@@ -8,11 +8,12 @@ from typing import Any
 from ..data.scores import TOKENIZERS
 from ..data.text import read_lines
 from ..models.config import Config
-from ..optim import noam_rate
+from ..optim import cosine_rate, noam_rate
 from ..support.errors import InputError
 from ..support.fields import check_known, field, validate
 
 Paths = str | list[str] | None
+COSINE_FLOOR = 0.02  # of the peak
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,19 +26,32 @@ class Settings:
     valid_src: Paths = field(None, "validation sources; by default a split is held out", many=True)
     valid_tgt: Paths = field(None, "their translations", many=True)
     valid_pairs: Paths = field(None, "tab-separated validation pairs", many=True)
+    text: Paths = field(None, "running text, to train a language model; plain or .gz", many=True)
+    valid_text: Paths = field(None, "validation text; by default the last tenth", many=True)
+    tokenizer: str | None = field(None, "of the text; by default char", choices=("char", "bpe"))
+    context: int | None = field(None, "tokens in a window of the text", least=1, below=2**31)
+    init: str | None = field(None, "start from this model's weights and tokenizer")
+    freeze: Paths = field(None, "do not train weights of this name or pattern", many=True)
     columns: str = field("1,2", "source and target columns: numbers, or names in a header row")
     vocab_size: int = field(Config.vocab_size, "joint subwords to learn", least=5, below=2**24)
     max_length: int = field(256, "drop pairs with more tokens than this on a side", least=1)
 
-    preset: str = field("tiny", "the model's shape and schedule: tiny, small, base or big")
+    preset: str = field("tiny", "the model's shape and schedule: see the presets")
     seed: int = field(1, "for the weights, the order of the data, and dropout", least=0)
     steps: int | None = field(None, "stop at this step, counted from the run's start", least=1)
     epochs: int | None = field(10, "stop after this many passes over the data", least=1)
     batch_tokens: int = field(2048, "tokens a side in one update, padding included", least=1)
     batch_sentences: int | None = field(None, "batch by sentences, not by tokens", least=1)
     smoothing: float = field(0.1, "label smoothing", least=0, below=1)
-    schedule: str = field("noam", "of the learning rate", choices=("noam",))
-    lr_factor: float = field(0.7, "the Noam schedule's factor", above=0)
+    optimizer: str = field("adam", "adamw adds weight decay", choices=("adam", "adamw"))
+    weight_decay: float | None = field(None, "adamw's, on matrices; by default 0.1", least=0)
+    beta2: float = field(0.98, "how slowly the optimizer's squares change", least=0, below=1)
+    schedule: str = field(
+        "noam", "how the rate falls after the warm-up", choices=("noam", "cosine")
+    )
+    lr: float | None = field(None, "the peak rate, in place of lr_factor", above=0)
+    lr_factor: float | None = field(0.7, "the Noam schedule's factor", above=0)
+    cosine_end: int | None = field(None, "where the cosine ends; by default, with the run", least=1)
     warmup: int = field(400, "steps over which the rate rises", least=1, below=2**62)
     cooldown_start: int = field(0, "the step at which the cooldown begins", least=0)
     cooldown_end: int | None = field(None, "fade the rate to 0 by this step, then stop", least=1)
@@ -64,9 +78,20 @@ class Settings:
             raise InputError("give either steps or epochs, not both")
         if self.cooldown_start and self.cooldown_start >= (self.cooldown_end or 0):
             raise InputError("cooldown_start needs a cooldown_end after it")
+        if (self.lr is None) == (self.lr_factor is None):
+            raise InputError("give either lr or lr_factor, not both")
+        if self.weight_decay and self.optimizer != "adamw":
+            raise InputError("weight_decay needs optimizer adamw")
+        if self.cosine_end and self.schedule != "cosine":
+            raise InputError("cosine_end needs schedule cosine")
 
     def rate(self, update: int, d_model: int) -> float:
-        rate = noam_rate(update, d_model, self.lr_factor, self.warmup)
+        factor = self.lr_factor or (self.lr or 0) * (d_model * self.warmup) ** 0.5
+        rate = noam_rate(update, d_model, factor, self.warmup)
+        if self.schedule == "cosine":
+            peak = noam_rate(self.warmup, d_model, factor, self.warmup)
+            end = self.cosine_end or self.steps or 0
+            rate = cosine_rate(update, peak, self.warmup, end, COSINE_FLOOR * peak)
         if self.cooldown_end:
             left = (self.cooldown_end + 1 - update) / (self.cooldown_end - self.cooldown_start)
             rate *= min(1.0, left)
@@ -84,15 +109,28 @@ FIELDS = [*dataclasses.fields(Settings), *MODEL_FIELDS]
 # A resumed run may change these, which do not alter any step. Files are compared by content.
 MAY_CHANGE = {
     *("src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"),
+    *("text", "valid_text"),
     *("steps", "epochs", "workers", "checkpoint_activations", "patience"),
     *("save_every", "keep_checkpoints", "log_every"),
 }
 # Giving one side of a choice withdraws the other side, wherever that came from.
 CHOICES = [
     ({"steps"}, {"epochs"}),
+    ({"lr"}, {"lr_factor"}),
     ({"src", "tgt"}, {"pairs"}),
     ({"valid_src", "valid_tgt"}, {"valid_pairs"}),
 ]
+# One kind of model has these, and the other refuses them.
+FOR_PAIRS = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
+FOR_PAIRS |= {"max_length", "bleu_tokenize", "encoder_layers"}
+FOR_TEXT = {"text", "valid_text", "tokenizer", "context"}
+
+# Defaults for a language model, and for any that starts from trained weights.
+LANGUAGE = {"preset": "gpt", "smoothing": 0.0, "optimizer": "adamw", "schedule": "cosine"}
+LANGUAGE |= {"steps": 2000, "batch_tokens": 768, "lr": 0.003, "warmup": 100, "beta2": 0.99}
+LANGUAGE |= {"clip_norm": 1.0, "valid_every": 500, "average": 1}
+FINE_TUNING = {"lr": 3e-4, "warmup": 100}
+FINE_TUNING_TEXT = {"lr": 1e-4, "warmup": 20, "steps": 200, "batch_tokens": 512, "valid_every": 100}
 
 PAPER = {"lr_factor": 1.0, "warmup": 4000}
 SCHEDULES: dict[str, dict[str, Any]] = {
@@ -101,6 +139,7 @@ SCHEDULES: dict[str, dict[str, Any]] = {
     "small": {"warmup": 800},
     "base": PAPER,
     "big": PAPER,
+    "gpt2": {"lr": 6e-4},
 }
 
 
@@ -121,10 +160,29 @@ def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
     """The model and the settings that result from the preset and what the user gave."""
     for name in given:
         check_known("setting", name, (f.name for f in FIELDS))
-    preset = str(given.get("preset", Settings.preset))
-    values = merge(SCHEDULES.get(preset, {}), given)
+    defaults = LANGUAGE if given.get("text") else {}
+    preset = str((defaults | given).get("preset", Settings.preset))
+    tuning = (FINE_TUNING_TEXT if defaults else FINE_TUNING) if given.get("init") else {}
+    values = merge(defaults, SCHEDULES.get(preset, {}), tuning, given)
     model = {f.name: values.pop(f.name) for f in MODEL_FIELDS if f.name in values}
-    return Config.preset(preset, **model), Settings(**values)
+    settings = Settings(**values)
+    if settings.context:
+        model.setdefault("max_positions", settings.context)
+    return Config.preset(preset, **model), settings
+
+
+def check_applies(given: dict[str, Any]) -> None:
+    """Refuse a setting that this kind of run would ignore."""
+    names = {name for name, value in given.items() if value is not None}
+    if odd := sorted(names & (FOR_PAIRS if "text" in names else FOR_TEXT)):
+        how = "does not go with" if "text" in names else "needs"
+        raise InputError(f"--{odd[0].replace('_', '-')} {how} --text")
+    if "init" in names and (odd := sorted(names & {"preset", "tokenizer", "vocab_size"})):
+        raise InputError(
+            f"--{odd[0].replace('_', '-')} does not go with --init, whose model has its own"
+        )
+    if names >= {"text", "vocab_size"} and given.get("tokenizer") != "bpe":
+        raise InputError("with --text, --vocab-size needs --tokenizer bpe")
 
 
 def flatten(config: Config, settings: Settings) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.batches import Sentences, fill_evenly
+from ..data.batches import Corpus, Sentences, fill_evenly
 from ..data.text import Note, clean
 from ..data.tokenizers import LONGEST_PIECE, Tokenizer
 from ..decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
@@ -17,6 +17,7 @@ from ..nn.module import evaluating
 from ..support import backend, workers
 from ..support.errors import InputError, log_note
 from ..support.fields import check_known, field, validate
+from .scoring import log_probabilities
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,24 @@ class Translator:
         if not 1 <= n <= beam:
             raise InputError(f"n-best must be from 1 to the beam ({beam}), not {n}")
         return self._run(lines, search, n)
+
+    def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[np.ndarray]:
+        """The log-probability of each token of each target, and last of its end token."""
+        if isinstance(sources, str) or isinstance(targets, str):
+            raise InputError("score takes two lists of lines, not strings")
+        src, tgt = (
+            Sentences(encode_line(self, line, i, Search()) for i, line in enumerate(side, 1))
+            for side in (sources, targets)
+        )
+        if len(src.lengths) != len(tgt.lengths):
+            raise InputError(f"there are {len(src.lengths)} sources but {len(tgt.lengths)} targets")
+        corpus, found = Corpus(src, tgt), dict[int, np.ndarray]()
+        with evaluating(self.model.modules()):
+            for rows in corpus.epoch([0], 2048):
+                batch = corpus.batch(rows)
+                scores = log_probabilities(self.model(batch.src, batch.inputs), batch.targets)
+                found |= {row: x[: tgt.lengths[row]] for row, x in zip(rows, scores, strict=True)}
+        return [found[row] for row in range(len(corpus))]
 
     def _run(self, lines: Iterable[str], search: Search, n: int | None) -> list[list[Translation]]:
         if isinstance(lines, str):

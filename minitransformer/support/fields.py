@@ -15,7 +15,7 @@ WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or f
 
 
 def field(default: Any, help: str, **limits: Any) -> Any:
-    """A setting. The limits are `least`, `above`, `below` and `choices`. `many` allows a list."""
+    """A setting. Limits are `least`, `most`, `above`, `below` and `choices`; `many` is a list."""
     return dataclasses.field(default=default, metadata={"help": help, **limits})
 
 
@@ -48,6 +48,8 @@ def unmet(value: Any, kind: type, limits: Any) -> str | None:
         return "one of " + ", ".join(limits["choices"])
     if "least" in limits and value < limits["least"]:
         return f"at least {limits['least']}"
+    if "most" in limits and value > limits["most"]:
+        return f"at most {limits['most']}"
     if "above" in limits and value <= limits["above"]:
         return f"above {limits['above']}"
     return f"below {limits['below']}" if "below" in limits and value >= limits["below"] else None

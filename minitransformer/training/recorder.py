@@ -70,7 +70,7 @@ class Recorder:
     def check_finite(self, *values: Any) -> None:
         if not all(np.isfinite(np.min(x) + np.max(x)) for x in values):
             saved = self.folder.steps_of("checkpoints")
-            rate = "--lr-factor" if self.settings.schedule == "noam" else "--lr"
+            rate = "--lr" if self.settings.lr else "--lr-factor"
             raise InputError(
                 f"the loss or a weight is not finite by step {self.progress.step}; start again in "
                 f"a new --out, with a lower {rate}, a longer --warmup or --clip-norm 1"

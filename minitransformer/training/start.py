@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 from ..data.batches import SMALLEST_BATCH
 from ..data.text import Note
 from ..models.config import Config
-from ..runs.folder import Folder, Run, Weights, sha256
-from ..runs.settings import MAY_CHANGE, Settings, flatten, merge, resolve
+from ..nn.module_extras import about_to_load
+from ..runs import loading
+from ..runs.folder import Folder, Run, Weights, build_model, sha256
+from ..runs.settings import MAY_CHANGE, Settings, check_applies, flatten, merge, resolve
 from ..support import workers
 from ..support.errors import InputError
-from . import history, precision, sources
+from ..support.fields import as_list
+from ..support.modes import temporarily
+from . import fine_tuning, history, precision, sources
 from .ranks import Ranks
 from .tasks import Task
 
@@ -34,18 +38,35 @@ def prepare(
 ) -> Start:
     """Check everything, and only then write to the folder."""
     saved = folder.read_run() if folder.config.exists() else None
+    checkpoint = latest_checkpoint(folder, saved) if saved else None
+    init, initial = saved.training.init if saved else given.get("init"), None
+    if not saved:
+        check_applies(given)
+    if init and not checkpoint:
+        initial = loading.load(str(init))
+        given = given if saved else fine_tuning.settings_of(initial, given) | given
     config, settings = final_settings(given, saved, device, ranks)
     precision.prepare(settings.precision, device)
-    checkpoint = latest_checkpoint(folder, saved) if saved else None
     if saved and checkpoint:
         check_snapshots(folder, saved, checkpoint[1]["progress"]["history"], note)
-    task = make_task(settings) if make_task else sources.read_task(settings, folder, saved, note)
+    tokenizer = initial and initial.tokenizer
+    task = (
+        make_task(settings)
+        if make_task
+        else sources.read_task(settings, config, folder, saved, tokenizer, note)
+    )
 
-    data, longest = task.data, task.data.longest
-    config = dataclasses.replace(config, vocab_size=data.tokenizer.size)
-    if config.positions == "learned" and longest > config.max_positions:
+    data = task.data
+    source = saved.model if saved else initial.model.config if initial else None
+    config = dataclasses.replace(
+        config, vocab_size=source.vocab_size if source else data.tokenizer.size
+    )
+    if settings.schedule == "cosine" and not settings.cosine_end:  # resuming must not move it
+        last = settings.steps or len(task.epoch(0)) * (settings.epochs or 0)
+        settings = dataclasses.replace(settings, cosine_end=last)
+    if config.positions == "learned" and data.longest > config.max_positions:
         raise InputError(
-            f"a sentence of {longest} tokens, with its end token, does not fit the "
+            f"a sentence of {data.longest} tokens, with its end token, does not fit the "
             f"{config.max_positions} learned positions; raise max_positions or lower max_length"
         )
     fixed = {k: v for k, v in flatten(config, settings).items() if k not in MAY_CHANGE}
@@ -54,9 +75,12 @@ def prepare(
     run = Run(
         config, settings, task.name, tokenizer.kind, sha256(tokenizer.saved), data.digest, run_id
     )
+    with temporarily(about_to_load, True):  # a model that cannot be built leaves no folder behind
+        fine_tuning.freeze(build_model(run), as_list(settings.freeze))
     folder.write_run(run, tokenizer)
     folder.rewind_metrics(checkpoint[1]["progress"]["step"] if checkpoint else 0)
-    return Start(run, task, None, checkpoint)
+    weights = {name: x.data for name, x in initial.model.named_parameters()} if initial else None
+    return Start(run, task, weights, checkpoint)
 
 
 def final_settings(
@@ -65,6 +89,8 @@ def final_settings(
     """A resumed run inherits what is not given again, and refuses what would change it."""
     before = flatten(saved.model, saved.training) if saved else {}
     config, settings = resolve(merge(before, {"workers": None}, given))
+    if saved and bool(settings.text) != bool(saved.training.text):
+        raise InputError("cannot resume a translator with --text")
     for name, value in flatten(config, settings).items():
         if saved and name not in MAY_CHANGE and value != before[name]:
             raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 from ..autograd.tensor import Tensor
 from ..data import batches, scores
 from ..data.dataset import Dataset
+from ..data.running_text import RunningText, Windows, cover, windows_at
 from ..runs.settings import Settings
 from ..runs.translator import Translator
 from ..support import workers
@@ -91,3 +92,33 @@ class Copy(Translation):
 
     def score(self, outputs: list[str], references: list[str]) -> float:
         return 100 * scores.exact_matches(outputs, references) / len(outputs)
+
+
+@dataclass
+class Language:
+    """Predict each next token of a running text. The loss is the only score."""
+
+    name: ClassVar[str] = "language"
+    score_name: ClassVar[str | None] = None
+    data: RunningText
+    settings: Settings
+
+    @property
+    def windows(self) -> int:
+        s = self.settings
+        return s.batch_sentences or max(1, s.batch_tokens // self.data.longest)
+
+    def epoch(self, number: int) -> list[np.ndarray]:
+        return self.data.epoch([self.settings.seed, 0, number, 1], self.windows)
+
+    def batch(self, rows: np.ndarray) -> Windows:
+        return windows_at(self.data.train, rows, self.data.longest)
+
+    def loss(self, model: Any, batch: Windows) -> Tensor:
+        smoothing = self.settings.smoothing * model.training  # so that validation gives perplexity
+        return model.loss(batch.ids[:, :-1], batch.ids[:, 1:], smoothing)
+
+    def validate(self, model: Any) -> tuple[float, float]:
+        s = self.settings
+        batches = cover(self.data.valid, self.data.context, max(1, self.windows // (s.split or 1)))
+        return mean_loss(self, model, batches, s.workers or 1), 0.0

@@ -99,6 +99,7 @@ def test_a_longer_hypothesis_can_win_after_a_shorter_one_has_finished():
     (found,) = beam_search(Scripted(script), np.array([10]), beam=2, alpha=1.0, n_best=2)
     assert [h.tokens for h in found] == [[B] * 6, [A]]
     assert [h.score for h in found] == pytest.approx([-0.600, -0.857], abs=1e-3)
+    assert beam_search(Scripted(script), np.array([10]), beam=2, alpha=1.0) == [found[:1]]
 
 
 def test_a_hypothesis_that_ends_at_once_is_frozen_and_frees_its_slot():

@@ -1,0 +1,220 @@
+"""Language models beside torch and transformers: training steps, logits, generation and loading."""
+
+import argparse
+import contextlib
+import dataclasses
+import math
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+import minitransformer as mt
+from minitransformer.cli import allocator
+from minitransformer.data.running_text import Windows
+from minitransformer.runs import published
+from minitransformer.support import workers
+from minitransformer.training import start
+from minitransformer.training.ranks import Ranks
+from minitransformer.training.step import Stepper
+from minitransformer.training.tasks import Language
+
+from . import race
+
+SMALLEST = "distilbert/distilgpt2"
+PUBLISHED = [SMALLEST, "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+PROMPT = "In 2017, a paper called Attention Is All You Need showed that"
+
+
+def setup(name: str | None) -> tuple[Any, Any, Windows]:
+    """The model, the settings that `train --text` would use, and a batch of random tokens."""
+    given = {"text": "-"} | ({"init": name} if name else {})
+    config, settings = start.final_settings(given, None, "cpu", Ranks())
+    length, size = (128, 50257) if name else (config.max_positions, 65)
+    ids = np.random.default_rng(0).integers(0, size, (settings.batch_tokens // length, length + 1))
+    return dataclasses.replace(config, vocab_size=size), settings, Windows(ids)
+
+
+def fresh(config: mt.Config) -> mt.LanguageModel:
+    mt.manual_seed(0)
+    return mt.LanguageModel(config)
+
+
+def theirs(name: str) -> Any:
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(workers.usable_cores())
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        published.download(name), dtype=torch.float32
+    )
+
+
+class OurStep:
+    def __init__(self, name: str | None) -> None:
+        allocator.keep_freed_memory()
+        config, settings, self.batch = setup(name)
+        model = mt.load(f"hf:{name}").model if name else fresh(config)
+        self.stack = contextlib.ExitStack()
+        self.stack.enter_context(workers.threads(settings.workers))
+        self.stepper = Stepper(model, Language(None, settings), settings, "cpu", Ranks())
+
+    def loss_without_dropout(self) -> float:
+        with mt.nn.module.evaluating(self.stepper.model.modules()):
+            return float(self.stepper.task.loss(self.stepper.model, self.batch))
+
+    def train(self, steps: int) -> None:
+        for number in range(steps):
+            self.stepper.step(self.batch, number)
+
+    def memory(self) -> float:
+        return race.peak_megabytes()
+
+
+class TorchStep:
+    def __init__(self, name: str | None) -> None:
+        import torch
+
+        from .torch_language import TorchLanguageModel
+
+        torch.set_num_threads(workers.usable_cores())
+        config, self.settings, batch = setup(name)
+        self.torch, self.ids, self.name = torch, torch.from_numpy(batch.ids), name
+        self.model = theirs(name) if name else TorchLanguageModel(config)
+        if not name:
+            self.model.load_state_dict(
+                {k: torch.tensor(x) for k, x in fresh(config).state_dict().items()}
+            )
+        self.adam = torch.optim.AdamW(self.model.parameters(), 1e-5, weight_decay=0.1, fused=True)
+
+    def loss(self) -> Any:
+        ids = self.ids[:, :-1]
+        logits = self.model(ids, use_cache=False).logits if self.name else self.model(ids)
+        return self.torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1), self.ids[:, 1:].flatten()
+        )
+
+    def loss_without_dropout(self) -> float:
+        self.model.eval()
+        with self.torch.no_grad():
+            return float(self.loss())
+
+    def train(self, steps: int) -> None:
+        self.model.train()
+        for _ in range(steps):
+            self.loss().backward()
+            self.torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
+            self.adam.step()
+            self.adam.zero_grad()
+
+    def memory(self) -> float:
+        return race.peak_megabytes()
+
+
+class OurModel:
+    def __init__(self, name: str) -> None:
+        allocator.keep_freed_memory()
+        self.loaded, self.peak = mt.load(f"hf:{name}"), race.peak_megabytes()
+
+    def loading(self) -> float:
+        """The whole process's peak, over the float32 weights."""
+        return self.peak / (4e-6 * sum(x.size for x in self.loaded.model.parameters()))
+
+    def prompt(self) -> list[int]:
+        return list(self.loaded.tokenizer.encode([PROMPT])[0])
+
+    @mt.no_grad()
+    def logits(self, ids: list[int]) -> np.ndarray:
+        return self.loaded.model([ids]).numpy()
+
+    def greedy(self, ids: list[int]) -> list[int]:
+        how = mt.decoding.sampling.Sampling(max_new_tokens=50, temperature=0)
+        return [token for _, token in self.loaded.draws([ids], how)]
+
+
+class TheirModel:
+    def __init__(self, name: str) -> None:
+        import torch
+
+        torch.set_grad_enabled(False)
+        self.torch, self.model = torch, theirs(name)
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        return self.model(self.torch.tensor([ids])).logits.numpy()
+
+    def greedy(self, ids: list[int]) -> list[int]:
+        out = self.model.generate(self.torch.tensor([ids]), max_new_tokens=50, do_sample=False)
+        return [x for x in out[0, len(ids) :].tolist() if x != self.model.config.eos_token_id]
+
+
+def speed(
+    ours: race.Process, other: race.Process, call: tuple[Any, ...], rounds: int
+) -> tuple[str, float]:
+    mine, others = race.take_turns([(ours, *call), (other, *call)], rounds)
+    return race.spread([b / a for a, b in zip(mine, others, strict=True)]), float(np.median(mine))
+
+
+def step_row(name: str | None, steps: int, rounds: int) -> list[str]:
+    with race.processes() as running:
+        both = running["ours"], running["torch"] = (
+            race.Process(OurStep, name),
+            race.Process(TorchStep, name),
+        )
+        losses = [each.call("loss_without_dropout")[0] for each in both]
+        if not math.isclose(*losses, rel_tol=1e-4):
+            raise SystemExit(f"the contenders do not compute the same loss: {losses}")
+        ratio, seconds = speed(*both, ("train", steps), rounds)
+        mine, others = (each.call("memory")[0] for each in both)
+    return [
+        name or "gpt",
+        f"{1000 * seconds / steps:,.0f}",
+        ratio,
+        f"{mine:,.0f} ({mine / others:.2f})",
+    ]
+
+
+def model_row(name: str, rounds: int) -> list[str]:
+    with race.processes() as running:
+        both = running["ours"], running["theirs"] = (
+            race.Process(OurModel, name),
+            race.Process(TheirModel, name),
+        )
+        ids, peak = both[0].call("prompt")[0], both[0].call("loading")[0]
+        mine, others = (each.call("greedy", ids)[0] for each in both)
+        a, b = (each.call("logits", ids + others)[0] for each in both)
+        ratio, seconds = speed(*both, ("greedy", ids), rounds)
+    same = f"{sum(x == y for x, y in zip(mine, others, strict=False))} of {len(others)}"
+    return [
+        name,
+        f"{np.abs(a - b).max():.1e}",
+        same,
+        f"{len(mine) / seconds:.0f}",
+        ratio,
+        f"{peak:.2f}",
+    ]
+
+
+def main() -> None:
+    parts = ["step", "fine-tuning", "published"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--models", nargs="+", default=PUBLISHED)
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    print(f"{race.machine()}, torch {version('torch')}, transformers {version('transformers')}\n")
+    jobs = {"step": (None, 20), "fine-tuning": (SMALLEST, 1)}
+    if rows := [step_row(*job, args.rounds) for part, job in jobs.items() if part in args.only]:
+        print(
+            race.table(["Training step", "ms", "Speed over torch", "Peak MB"], rows) + "\n",
+            flush=True,
+        )
+    if "published" in args.only:
+        header = ["Model", "Largest logit error", "Same greedy tokens", "Tokens/s"]
+        header += ["Speed over transformers", "Loading peak over weights"]
+        print(race.table(header, [model_row(name, args.rounds) for name in args.models]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Continue a prompt with a language model. Only the continuation is written."""
+
+import argparse
+import dataclasses
+import sys
+
+from ..data import text
+from ..decoding.sampling import Sampling
+from ..runs import loading
+from .common import add_device, add_fields, add_model, given, note, pick_device, utf8
+
+FIELDS = dataclasses.fields(Sampling)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    prompts = parser.add_mutually_exclusive_group()
+    prompts.add_argument("--prompt", type=utf8, default="", metavar="TEXT", help="default: none")
+    prompts.add_argument(
+        "--input",
+        metavar="FILE",
+        action="append",
+        help=r"a prompt on each line; each continuation is one line, with \n for a line break",
+    )
+    add_fields(parser, FIELDS)
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    options = dataclasses.asdict(Sampling(**given(args, FIELDS)))
+    prompts = [line for path in args.input or [] for line in text.read_lines(path)]
+    generator = loading.load_generator(args.model, pick_device(args))
+    if args.input:
+        for written in generator.generate(prompts, **options):
+            print(written.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r"))
+        return
+    notes: list[str] = []
+    generator.note = notes.append  # at a terminal, it would land in the middle of the text
+    for piece in generator.stream(args.prompt, **options):
+        print(piece, end="", flush=True)
+    if sys.stdout.isatty():
+        print()
+    for message in notes:
+        note(message)

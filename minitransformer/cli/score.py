@@ -1,0 +1,49 @@
+"""Print a model's loss, in nats a token, and its perplexity, on a text or on translations."""
+
+import argparse
+
+import numpy as np
+
+from ..data import running_text, text
+from ..runs import loading
+from ..support.errors import InputError
+from .common import add_device, add_model, pick_device
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    for flag, about in (
+        ("text", "for a language model"),
+        ("src", "sources"),
+        ("tgt", "translations"),
+    ):
+        parser.add_argument(f"--{flag}", metavar="FILE", action="append", default=[], help=about)
+    parser.add_argument("--per-line", action="store_true", help="score each line by itself")
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if bool(args.text) == bool(args.src) or len(args.src) != len(args.tgt):
+        raise InputError("give --text for a language model, or --src and --tgt for a translator")
+    if args.text:
+        texts = [running_text.read_text([path]).rstrip("\n") for path in args.text]
+        lines = [line for each in texts for line in each.split("\n")] if args.per_line else texts
+        scores = loading.load_generator(args.model, pick_device(args)).score(lines)
+    else:
+        pairs = [
+            x for paths in zip(args.src, args.tgt, strict=True) for x in text.read_aligned(*paths)
+        ]
+        sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
+        scores = loading.load_translator(args.model, pick_device(args)).score(sources, targets)
+    if not sum(map(len, scores)):
+        raise InputError(f"{(args.text or args.src)[0]} holds no text")
+    for number, line in enumerate(scores if args.per_line else [], 1):
+        print(f"line {number}", *figures(line))
+    print(*figures(np.concatenate(scores)), sep="\n")
+
+
+def figures(log_p: np.ndarray) -> list[str]:
+    if not len(log_p):
+        return ["tokens 0"]
+    loss = -log_p.mean(dtype=float)
+    return [f"tokens {len(log_p)}", f"loss {loss:.6f}", f"perplexity {np.exp(loss):.4f}"]

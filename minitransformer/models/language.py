@@ -1,0 +1,97 @@
+"""A language model: one causal stack of the same layers, which predicts each next token.
+
+The settings give GPT-2 (learned positions, LayerNorm, GELU) or Llama (rotary positions, RMSNorm,
+SwiGLU, grouped key-value heads, no biases).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..autograd.tensor import Tensor, tensor
+from ..nn import checks
+from ..nn import functional as F
+from ..nn.cache import passing
+from ..nn.llama import Gated, GroupedAttention
+from ..nn.positions import sinusoids, token_positions
+from ..nn.shortcuts import postponing
+from .config import Config
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, config: Config) -> None:
+        self.config = c = config
+        self.embedding = nn.Embedding(c.vocab_size, c.d_model)  # no id stands for padding
+        learned = c.positions == "learned"
+        self.positions = nn.Embedding(c.max_positions, c.d_model) if learned else None
+        self.layers = [layer_of(c) for _ in range(c.decoder_layers)]
+        self.norm = norm_of(c) if c.norm_first else None
+        self.generator = nn.Linear(c.d_model, c.vocab_size, bias=False)
+        if c.tie != "none":
+            self.generator.weight = self.embedding.weight
+
+    def forward(self, ids: Any, real: Any = None, cache: nn.Cache | None = None) -> Tensor:
+        """Logits for the token after each of `ids`: (batch, length, vocabulary).
+
+        `real` is False at any padding, which goes before or after a row's tokens.
+        """
+        ids = checks.batch_of_ids(ids)
+        real = checks.real_tokens(real, ids)
+        seen = cache.extend(self, Tensor(real)).data if cache else real  # (batch, keys)
+        start = seen.shape[1] - ids.shape[1]
+        x = self.embed(ids, token_positions(seen)[:, start:])  # (batch, length, d_model)
+        visible = None if seen.all() else seen[:, None, None, :]
+        causal = nn.Mask(visible, before=self.config.window, after=0, offset=start)
+        for layer in self.layers:
+            x = layer(x, causal, **passing(cache))
+        return self.generator(self.norm(x) if self.norm else x)
+
+    def loss(self, ids: Any, targets: Any, smoothing: float = 0.0) -> Tensor:
+        """The mean of −log p(target), in nats. `postponing` only saves time and memory."""
+        with postponing(self.generator):
+            logits = self(ids)
+        return F.label_smoothed_kl(logits, targets, smoothing, pad_id=None)
+
+    def embed(self, ids: np.ndarray, places: np.ndarray) -> Tensor:
+        """Rotary positions add nothing here: attention applies them."""
+        c, x = self.config, self.embedding(ids)
+        if self.positions:
+            x = x + self.positions(checks.learned_positions(places, c.max_positions))
+        elif c.positions == "sinusoidal":
+            where = tensor(sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
+            x = x * math.sqrt(c.d_model) + where
+        rate = c.dropout if c.embedding_dropout is None else c.embedding_dropout
+        return F.dropout(x, rate, self.training)
+
+
+def layer_of(c: Config) -> nn.Module:
+    """An encoder layer, which under a causal mask is GPT-2's, with any of Llama's parts."""
+    layer: Any = nn.TransformerEncoderLayer(
+        c.d_model,
+        c.heads,
+        c.d_ff,
+        c.dropout,
+        c.activation,
+        norm_first=c.norm_first,
+        bias=c.bias,
+        attention_dropout=c.attention_dropout,
+        activation_dropout=c.activation_dropout,
+    )
+    layer.norm1, layer.norm2 = norm_of(c), norm_of(c)
+    if c.gated:
+        layer.linear1, layer.activation = (
+            nn.Linear(c.d_model, 2 * c.d_ff, c.bias),
+            Gated(c.activation),
+        )
+    if c.positions == "rotary" or c.kv_heads:
+        base = c.rotary_base if c.positions == "rotary" else None
+        layer.self_attn = GroupedAttention(layer.self_attn, c.kv_heads or c.heads, base)
+    return layer
+
+
+def norm_of(c: Config) -> nn.Module:
+    if c.norm == "rms":
+        return nn.RMSNorm(c.d_model, c.norm_eps)
+    return nn.LayerNorm(c.d_model, c.norm_eps, bias=c.bias)

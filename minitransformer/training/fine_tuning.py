@@ -1,0 +1,42 @@
+"""Starting from a trained model: its shape, and which of its weights stay as they are."""
+
+import fnmatch
+from typing import Any
+
+from .. import nn
+from ..runs.generator import Generator
+from ..runs.settings import MODEL_FIELDS
+from ..support.errors import InputError
+
+
+def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The model's own settings. Of those, only its rates of dropout may be changed."""
+    if isinstance(loaded, Generator) != bool(given.get("text")):
+        kind = (
+            "a translator: give it pairs"
+            if given.get("text")
+            else "a language model: give it --text"
+        )
+        raise InputError(f"{given['init']} is {kind}")
+    own = {field.name: getattr(loaded.model.config, field.name) for field in MODEL_FIELDS}
+    for name, value in own.items():
+        if given.get(name, value) != value and "dropout" not in name:
+            raise InputError(f"{name} cannot be {given[name]!r}: {given['init']} has {value!r}")
+    return own | ({"context": min(128, own["max_positions"])} if given.get("text") else {})
+
+
+def freeze(model: nn.Module, patterns: list[str]) -> None:
+    """A pattern names a weight, or a module above it. `*` stands for anything."""
+    named = model.tensors()
+    for pattern in patterns:
+        names = [
+            x for x in named if any(fnmatch.fnmatchcase(x, pattern + end) for end in ("", ".*"))
+        ]
+        if not names:
+            raise InputError(
+                f"--freeze {pattern} names no weight; they are named like {list(named)[2]}"
+            )
+        for name in names:
+            named[name].requires_grad = False
+    if not any(x.requires_grad for x in named.values()):
+        raise InputError("--freeze leaves no weight to train")
