@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import depth
-from ..decoding import beam  # noqa: F401  (this and `packing` have slots too)
+from ..decoding import beam  # noqa: F401  (these have slots too)
+from ..nn import llama  # noqa: F401
 from ..support import backend, packing  # noqa: F401
 from ..support.modes import Mode, temporarily
 from ..support.slots import CHOOSERS, SLOTS

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, cache, folding, layers, loss, optim, search
+from . import attention, cache, folding, layers, llama, loss, optim, search
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
@@ -15,6 +15,9 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "attention": attention.attention,
     "multi_head_attention": attention.multi_head_attention,
     "cross_entropy": loss.cross_entropy,
+    "rms_norm": llama.rms_norm,
+    "gated": llama.gated,
+    "rotate": llama.rotate,
     "linear_kl": loss.linear_kl,
     "adam_for_each": optim.adam_for_each,
     "squared_norm": optim.squared_norm,

@@ -15,14 +15,14 @@ SAFE_SUM = (1e-15, 1e15)  # sums of unshifted exponentials that are far from ove
 def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> Any:
     """With z = x·Wᵀ, a token's loss is log Σ exp(z) − t·z − entropy, and dz = p − t.
 
-    Only p needs the wide (tokens, vocabulary) array. The terms in t are linear in z, so
-    they are computed on the narrow x and W. Each block's gradient is taken at once, while
+    Only p needs the wide (tokens, vocabulary) array. The smoothing is linear in z, so
+    it is computed on the narrow x and W. Each block's gradient is taken at once, while
     its logits are at hand, which leaves the pullback only to scale it.
     """
     real = np.flatnonzero(target.ids != target.pad_id)
     if not supported(x, weight) or not len(real):
         return NotImplemented
-    shape, width = x.shape, x.shape[1]
+    shape = x.shape
     x, ids = x[real], target.ids[real]
     training = paused.get() < 0
     peak = target.right - target.wrong
@@ -30,7 +30,7 @@ def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> A
     all_rows = column_sums(weight) - (weight[target.pad_id] if target.pad_id >= 0 else 0)
     t_weight = peak * weight[ids] + target.wrong * all_rows  # t·W, for each token
     total = -float(np.einsum("ij,ij->i", x, t_weight).sum(dtype=np.float64))
-    dx, dweight = -t_weight, None
+    dx, dweight = np.empty_like(x), None
 
     size = -(-len(x) // -(-len(x) // ROWS))  # blocks of equal size
     buffer = np.empty((size, len(weight)), x.dtype)
@@ -40,18 +40,17 @@ def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> A
         sums, shift = exponentiate(block, weight, exps)
         total += float((np.log(sums) + shift).sum(dtype=np.float64))
         if training:
+            exps[np.arange(len(block)), ids[start : start + size]] -= peak * sums
             # Divide the narrow matrices by the softmax's sum, not the wide one.
-            dx[start : start + size] += exps @ weight / sums[:, None]
+            dx[start : start + size] = exps @ weight / sums[:, None] - target.wrong * all_rows
             share = exps.T @ (block / sums[:, None])
             dweight = share if dweight is None else np.add(dweight, share, out=dweight)
 
-    if dweight is not None:
+    if dweight is not None and target.wrong:
         spread = target.wrong * column_sums(x)
         dweight -= spread
         if target.pad_id >= 0:
             dweight[target.pad_id] += spread
-        places = ids[:, None] * width + np.arange(width)
-        np.add.at(dweight.reshape(-1), places.reshape(-1), (-peak * x).reshape(-1))
 
     def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scale = grad / len(real)
