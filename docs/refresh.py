@@ -24,6 +24,7 @@ from typing import Any
 
 import minitransformer as mt
 from minitransformer.models.config import PRESETS
+from minitransformer.decoding.sampling import Sampling
 from minitransformer.runs import settings
 from minitransformer.runs.translator import Search
 
@@ -88,6 +89,12 @@ def flags(fields: Iterable[dataclasses.Field[Any]]) -> list[list[str]]:
     return rows
 
 
+def language() -> list[list[str]]:
+    new, tuned = (settings.resolve({"text": "-", "init": init})[1] for init in (None, "-"))
+    rows = [[f"`{x}`", str(getattr(new, x)), str(getattr(tuned, x))] for x in settings.LANGUAGE]
+    return [["Setting", "From scratch", "With `--init`"], [*rows[0][:2], ""], *rows[1:]]
+
+
 def presets() -> list[list[str]]:
     rows = [
         [
@@ -106,6 +113,10 @@ def presets() -> list[list[str]]:
     for name in PRESETS:
         c, s = settings.resolve({"preset": name})
         layers, norm = f"{c.encoder_layers}+{c.decoder_layers}", "pre" if c.norm_first else "post"
+        if name.startswith("gpt"):
+            values = c.decoder_layers, c.d_model, c.d_ff, c.heads, norm, c.dropout, c.tie, "", ""
+            rows.append([f"`{name}`", *map(str, values)])
+            continue
         values = layers, c.d_model, c.d_ff, c.heads, norm, c.dropout, c.tie, s.lr_factor, s.warmup
         rows.append([f"`{name}`", *map(str, values)])
     return rows
@@ -117,6 +128,8 @@ TABLES = {
     "model": lambda: flags(settings.MODEL_FIELDS),
     "search": lambda: flags(dataclasses.fields(Search)),
     "presets": presets,
+    "language": language,
+    "sampling": lambda: flags(dataclasses.fields(Sampling)),
 }
 
 

@@ -5,7 +5,9 @@ import torch
 from hypothesis import strategies as st
 from torch.nn import functional as TF
 
+from minitransformer.explain.gradient_checks import rotated
 from minitransformer.nn import functional as F
+from minitransformer.nn import llama
 
 from .op_table import (
     OPS,
@@ -232,6 +234,30 @@ def rms_norm(draw):
     width = draw(st.integers(2, 6))
     inputs = [(*draw(shapes(0, 2)), width), (width,)]
     return Case(inputs, F.rms_norm, lambda x, w: TF.rms_norm(x, (width,), w, 1e-6))
+
+
+@op
+def gated(draw):
+    kind = draw(st.sampled_from(["silu", "gelu"]))
+    return Case(
+        [(*draw(shapes(0, 2)), 2 * draw(SIZES))],
+        llama.Gated(kind),
+        lambda x: getattr(TF, kind)(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
+    )
+
+
+@op
+def rotate(draw):
+    """One head turns, as complex numbers do, and one does not."""
+    start, length = draw(st.integers(0, 9)), draw(SIZES)
+
+    def theirs(x):
+        angles = torch.arange(start, start + length)[:, None] / torch.tensor([1.0, 10.0]).double()
+        turns = torch.polar(torch.ones_like(angles), angles).cfloat()  # our table is float32
+        turned = torch.complex(x[..., :2], x[..., 2:4]) * turns
+        return torch.cat([turned.real, turned.imag, x[..., 4:]], -1)
+
+    return Case([(draw(st.integers(1, 2)), length, 8)], lambda x: rotated(x, start), theirs)
 
 
 REDUCTIONS = st.sampled_from(["mean", "sum", "none"])

@@ -1,4 +1,5 @@
 import ast
+import re
 import shutil
 import sys
 import zipfile
@@ -8,7 +9,7 @@ from .helpers import ROOT, spawn
 # Each entry imports only from those before it.
 LAYERS = [
     *("support", "autograd", "nn", "models", "optim", "decoding", "kernels", "data", "runs"),
-    *("training", "explain", "course", "__init__", "cli", "__main__"),
+    *("training", "explain", "__init__", "cli", "__main__"),
 ]
 PACKAGE = ROOT / "minitransformer"
 
@@ -22,7 +23,7 @@ def test_imports_only_point_down():
                     top = "__init__" if name == "__version__" else name.partition(".")[0]
                     assert LAYERS.index(top) < LAYERS.index(parts[0]), f"{path} imports {name}"
             elif isinstance(node, ast.Import | ast.ImportFrom):
-                assert "torch" not in ast.unparse(node) and "pickle" not in ast.unparse(node)
+                assert not re.search(r"\b(torch|pickle|transformers)\b", ast.unparse(node))
 
 
 def test_the_reading_path_trains_and_decodes_with_the_rest_taken_away(tmp_path):
