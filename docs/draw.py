@@ -32,6 +32,33 @@ def graphs() -> None:
     drawing.save(PICTURES / "model.svg")
 
 
+def architecture() -> None:
+    import graphviz
+
+    def stack(name: str, title: str, *boxes: str) -> str:
+        nodes = [f'{name}{i} [label="{box}" fillcolor="#fef3c7"]' for i, box in enumerate(boxes)]
+        chain = " -> ".join(f"{name}{i}" for i in range(len(boxes)))
+        return (
+            f'subgraph cluster_{name} {{ label="{title}" labeljust=l {"; ".join(nodes)}; {chain} }}'
+        )
+
+    each = r"\n+ its input, and LayerNorm"
+    network, own = f"feed-forward{each}", f"self-attention{each}"
+    decoder = f"causal {own}", f"attention to the memory{each}", network
+    source = f"""digraph {{ rankdir=BT; ranksep=0.3; fontname=Helvetica; style=dashed
+        node [shape=box style="rounded,filled" fillcolor="#f3f4f6" fontname=Helvetica]
+        src [label="Ein Hund rennt" fillcolor="#dbeafe"]
+        tgt [label="start A dog" fillcolor="#dbeafe"]
+        out [label="A dog runs" fillcolor="#dbeafe"]
+        a, b [label="embedding + position"]
+        generator [label="generator, then softmax"]
+        {stack("e", "encoder layer × N", own, network)}
+        {stack("d", "decoder layer × N", *decoder)}
+        src -> a -> e0; e1 -> memory; tgt -> b -> d0; d2 -> generator -> out
+        memory -> d1 [label=" keys, values " fontname=Helvetica constraint=false] }}"""
+    (PICTURES / "architecture.svg").write_bytes(graphviz.Source(source).pipe(format="svg"))
+
+
 def attention(scratch: Path) -> None:
     for name, flag in (("copy", ""), ("reverse", "--reverse")):
         command(f"copy --device cpu {flag} --out", scratch / name)
@@ -60,6 +87,7 @@ def norms(scratch: Path) -> None:
 
 if __name__ == "__main__":
     graphs()
+    architecture()
     for diagram in ("positions", "masks", "schedule", "smoothing"):
         command(f"plot {diagram} --out", PICTURES / f"{diagram}.png")
     with tempfile.TemporaryDirectory() as folder:

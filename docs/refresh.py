@@ -23,8 +23,8 @@ from pathlib import Path
 from typing import Any
 
 import minitransformer as mt
-from minitransformer.models.config import PRESETS
 from minitransformer.decoding.sampling import Sampling
+from minitransformer.models.config import PRESETS
 from minitransformer.runs import settings
 from minitransformer.runs.translator import Search
 
@@ -133,9 +133,10 @@ TABLES = {
 }
 
 
-def refreshed(page: Path) -> str:
+def refreshed(page: Path, namespace: dict[str, Any] | None = None) -> str:
     """The page as it should be. This runs its Python, in a scratch folder."""
-    namespace: dict[str, Any] = {"__name__": "__main__"}
+    namespace = {} if namespace is None else namespace
+    namespace["__name__"] = "__main__"
     printed = io.StringIO()
 
     def block(match: re.Match[str]) -> str:

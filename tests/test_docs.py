@@ -5,11 +5,13 @@ import json
 import re
 import shlex
 
+import numpy as np
 import pytest
 
 import minitransformer as mt
 from docs import refresh
 from minitransformer import cli, explain
+from minitransformer.course.stages import STAGES
 from minitransformer.runs import settings
 
 from .helpers import ROOT, run
@@ -17,9 +19,89 @@ from .helpers import ROOT, run
 each_page = pytest.mark.parametrize("page", refresh.PAGES, ids=lambda page: page.name)
 
 
+def rms(x):
+    return np.sqrt((x * x).mean(-1, keepdims=True))
+
+
+def behind(n):
+    return np.arange(n)[:, None] - np.arange(n)
+
+
+def keeps_its_gradient(weights, lr):
+    for w in weights:
+        w.data -= lr * w.grad
+
+
+def draws(logits, rng):
+    return rng.choice(len(logits), p=np.exp(logits) / np.exp(logits).sum())
+
+
+def copies_unreversed(size):
+    digits = np.random.default_rng(size).integers(4, 14, (size, 5))
+    return digits, np.insert(digits, 0, 1, axis=1), np.insert(digits, 5, 2, axis=1)
+
+
+# Likely wrong answers to each chapter's exercise, made from the page's own names.
+WRONG = {
+    "1": lambda page: [
+        lambda x, f=f: page["Value"](
+            np.tanh(x.data), (x,), lambda g: (f(g, np.tanh(x.data), x.data),)
+        )
+        for f in (lambda g, y, x: 1 - y * y, lambda g, y, x: g * (1 - x * x))
+    ],
+    "2": lambda page: [
+        mt.op(lambda x: (x, lambda g: (g,))),
+        mt.op(lambda x: (np.cumsum(x[::-1]), lambda g: (np.cumsum(g[::-1]),))),
+        mt.op(lambda x: (np.cumsum(x), lambda g: (np.cumsum(g)[::-1],))),
+    ],
+    "3": lambda page: [lambda f, x, v: mt.grad(lambda x: mt.grad(f)(x).sum())(x) * v],
+    "4": lambda page: [keeps_its_gradient],
+    "5": lambda page: [
+        mt.op(lambda x: (x, lambda g: (g,))),
+        lambda x: x / np.sqrt((x * x).mean()),
+        mt.op(lambda x: (x / rms(x), lambda g: (g * (1 - (x / rms(x)) ** 2 / 4) / rms(x),))),
+    ],
+    "6": lambda page: [
+        lambda n: (behind(n) >= 1) & (behind(n) <= 2),
+        lambda n: (behind(n) >= 0) & (behind(n) < 2),
+        lambda n: abs(behind(n)) <= 2,
+        lambda n: ((behind(n) >= 0) & (behind(n) <= 2)) * 1.0,
+    ],
+    "8": lambda page: [copies_unreversed],
+    "9": lambda page: [
+        lambda z, k, t, rng: draws(z / t, rng),
+        lambda z, k, t, rng: draws(np.where(z >= np.sort(z)[-k], z * t, -np.inf), rng),
+        lambda z, k, t, rng: draws(np.sort(z)[::-1][:k] / t, rng),
+    ],
+    "10": lambda page: [lambda lines: np.exp(-np.mean([x.mean() for x in lines]))],
+}
+
+
 @each_page
-def test_a_page_runs_and_is_up_to_date(page):
-    assert page.read_text("utf-8") == refresh.refreshed(page), "run: python -m docs.refresh"
+def test_a_page_is_up_to_date_and_its_exercise_rejects_wrong_answers(page):
+    text, names = page.read_text("utf-8"), {}
+    assert text == refresh.refreshed(page, names), "run: python -m docs.refresh"
+    if "<!-- exercise -->" in text:
+        for answer in WRONG[page.name.partition("-")[0]](names):
+            with pytest.raises(AssertionError):
+                names["check"](answer)
+
+
+def test_the_guide_folds_away_the_answers_to_the_stages():
+    answers = {place for stage in STAGES for place in stage.blanks}
+    for page in refresh.PAGES:
+        for before, place in re.findall(r"(.*)\n\n<!-- source: (.*) -->", page.read_text("utf-8")):
+            assert (place in answers) == before.startswith("<details>"), place
+
+
+def test_the_teaching_notebook_runs_and_draws(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    cells, names = json.loads((ROOT / "docs/first-steps.ipynb").read_text("utf-8"))["cells"], {}
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert len(names["plt"].get_fignums()) >= 3 and names["accuracy"] > 0.99
+    names["plt"].close("all")
 
 
 def test_a_stale_quotation_would_be_noticed(tmp_path):

@@ -173,7 +173,7 @@ def test_hand_derived_pullback_matches_the_engines(name, data):
     derived.backward(upstream)
     for x, by_hand in zip(tensors, pullback(upstream), strict=True):
         if x is not None:
-            assert_close(mt.autograd.graph.unbroadcast(by_hand, x.node, name), x.grad, 1e-10)
+            assert_close(mt.autograd.graph.for_parent(by_hand, x.node, name), x.grad, 1e-10)
 
 
 def all_rules():

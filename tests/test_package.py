@@ -9,7 +9,7 @@ from .helpers import ROOT, spawn
 # Each entry imports only from those before it.
 LAYERS = [
     *("support", "autograd", "nn", "models", "optim", "decoding", "kernels", "data", "runs"),
-    *("training", "explain", "__init__", "cli", "__main__"),
+    *("training", "explain", "course", "__init__", "cli", "__main__"),
 ]
 PACKAGE = ROOT / "minitransformer"
 

@@ -65,8 +65,7 @@ def gradcheck(
         out = evaluate()
         if not isinstance(out, Tensor) or out.dtype != np.float64:
             raise TypeError("gradcheck needs f to return a Tensor, in float64 as its inputs are")
-        # Not ones: a softmax sums to 1, so with ones even a pullback of zeros would pass.
-        upstream = np.random.default_rng(2017).standard_normal(out.shape)
+        upstream = upstream_for(out.shape)
         found = graph.backward(out.node, backend.on_device_of(out, upstream)) if out.node else {}
         # A difference of large values carries more rounding.
         noise = atol + 1e-15 * float(np.linalg.norm(out.numpy() * upstream)) / eps
@@ -77,7 +76,7 @@ def gradcheck(
             for element in np.ndindex(x.shape):
                 numeric = float((slope(evaluate, x, element, eps) * upstream).sum())
                 errors.append(abs(analytic[element] - numeric))
-                if not (np.isfinite(errors[-1]) and errors[-1] <= noise + rtol * abs(numeric)):
+                if not agree(float(analytic[element]), numeric, rtol, noise):
                     position = next(i for i, given in enumerate(inputs) if given is x)
                     raise GradcheckError(
                         f"input {position}, element {element}: backward gives "
@@ -96,6 +95,20 @@ def gradcheck(
                 passed.elements + second.elements, max(passed.max_error, second.max_error)
             )
     return passed
+
+
+def upstream_for(shape: tuple[int, ...]) -> np.ndarray:
+    """The gradient to send back: random numbers, which are the same at every call.
+
+    Not ones: a softmax sums to 1, so with ones even a pullback of zeros would pass.
+    """
+    return np.random.default_rng(2017).standard_normal(shape)
+
+
+def agree(analytic: float, numeric: float, rtol: float, atol: float) -> bool:
+    """Whether both are finite, and differ by at most atol + rtol·|numeric|."""
+    error = abs(float(analytic) - numeric)
+    return bool(np.isfinite(error) and error <= atol + rtol * abs(numeric))
 
 
 def as_input(x: Any) -> Tensor:
@@ -120,7 +133,7 @@ def pullback_of(f: Callable[[], Tensor], xs: list[Tensor], v: Tensor) -> Callabl
 
 @no_grad()
 def slope(f: Callable[[], Tensor], x: Tensor, element: tuple[int, ...], eps: float) -> np.ndarray:
-    """(f(x + ε) − f(x − ε)) / 2ε, moving one element of x."""
+    """(f(x + ε) − f(x − ε)) / 2ε, moving one element of `x.data`, and putting it back."""
     centre = float(x.data[element])
     x.data[element] = centre + eps
     above = f().numpy().copy()  # the value may be a view of x

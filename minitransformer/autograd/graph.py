@@ -91,26 +91,29 @@ def pull(node: Node, grad: Array) -> list[tuple[Node, Array]]:
     if inspect := inspector.get():
         inspect(node, grad, shares)
     pairs = zip(node.parents, shares, strict=True)
-    return [(parent, unbroadcast(share, parent, node.name)) for parent, share in pairs if parent]
+    return [(parent, for_parent(share, parent, node.name)) for parent, share in pairs if parent]
 
 
-def unbroadcast(grad: Array, parent: Node, name: str) -> Array:
-    """Give a gradient its parent's shape and dtype.
+def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
+    """Sum a gradient down to the shape that its value had before it was broadcast.
 
     Broadcasting copies a value, and the gradients of copies add. So sum over each axis
     that broadcasting put in front, or stretched from length 1.
     """
+    if grad.ndim > len(shape):
+        grad = grad.sum(axis=tuple(range(grad.ndim - len(shape))))
+    stretched = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    return grad.sum(axis=stretched, keepdims=True) if stretched else grad
+
+
+def for_parent(grad: Array, parent: Node, name: str) -> Array:
+    """Give a gradient its parent's shape and dtype, or say which pullback is at fault."""
     if not hasattr(grad, "dtype") or not is_float(grad.dtype):
         found = getattr(grad, "dtype", type(grad).__name__)
         raise TypeError(f"the pullback of {name} must return arrays of floats, not {found}")
     shape = grad.shape
-    if shape != parent.shape:
-        grad = widen(grad)
-        if grad.ndim > len(parent.shape):
-            grad = grad.sum(axis=tuple(range(grad.ndim - len(parent.shape))))
-        if grad.ndim == len(parent.shape) and 1 in parent.shape:
-            stretched = tuple(axis for axis, size in enumerate(parent.shape) if size == 1)
-            grad = grad.sum(axis=stretched, keepdims=True)
+    if shape != parent.shape and grad.ndim >= len(parent.shape):
+        grad = unbroadcast(widen(grad), parent.shape)
     if grad.shape != parent.shape:
         raise ValueError(
             f"the pullback of {name} returned a gradient of shape {shape} "

@@ -19,6 +19,7 @@ from . import (
     allocator,
     check,
     copy,
+    course,
     evaluate,
     export,
     generate,
@@ -30,7 +31,7 @@ from . import (
 )
 from .common import note
 
-COMMANDS = [copy, check, train, translate, evaluate, generate, score, export, info, plot]
+COMMANDS = [copy, check, train, translate, evaluate, generate, score, export, info, plot, course]
 
 
 class Parser(argparse.ArgumentParser):

@@ -58,9 +58,8 @@ class MultiheadAttention(Module):
             packed = self.project_new(query, key, value, cache)
         p = self.dropout if self.training else 0.0
         out = self.out_proj(F.multi_head_attention(*packed, heads=self.num_heads, mask=mask, p=p))
-        return (
-            out if len(packed[0]) == len(query) else out.reshape(query.shape)
-        )  # as project_new found it
+        regrouped = len(packed[0]) != len(query)  # by project_new, in beam search
+        return out.reshape(query.shape) if regrouped else out
 
     def project(self, query: Any, key: Any = None, value: Any = None) -> list[Tensor]:
         """Q, K and V. Those that come from one input come from one product, side by side."""

@@ -1,0 +1,153 @@
+"""The stages: which bodies each leaves blank, and what a student must know to write them."""
+
+from typing import NamedTuple
+
+from ..support.errors import InputError
+
+PACKAGE = "mytransformer"
+
+
+class Stage(NamedTuple):
+    title: str
+    guide: str  # a page of docs/guide
+    blanks: dict[str, str]  # "file function", and a note for its body; in the order to write them
+
+
+RULE = "Return the value, and a pullback that returns a tuple with one gradient for each input."
+STAGES = [
+    Stage(
+        "the backward walk",
+        "1-chain-rule.md#the-real-walk",
+        {
+            "autograd/graph.py newest_first": "Include `root`. A parent may be None. Use a loop, "
+            "since a graph can be deeper than Python's stack. A higher `number` is newer.",
+            "autograd/graph.py backward": "`pull(node, grad)` gives (parent, share) pairs. Return "
+            "{node: gradient} for the nodes whose `keeps_grad` is true. First call `check_usable` "
+            "on every node. Unless `keep_graph`, set each pullback to None once it has run.",
+        },
+    ),
+    Stage(
+        "elementwise rules",
+        "2-tensors.md#a-rule-is-a-value-and-a-pullback",
+        {
+            f"autograd/rules.py {name}": RULE
+            for name in ("add", "multiply", "divide", "exp", "log", "tanh", "relu")
+        },
+    ),
+    Stage(
+        "broadcasting and reductions",
+        "2-tensors.md#broadcasting-is-copying",
+        {
+            "autograd/graph.py unbroadcast": "`grad` has at least as many axes as `shape`.",
+            "autograd/rules.py reduce_sum": "`axis` is a tuple. Keep those axes, at length 1.",
+            "autograd/rules.py share_among": "Return the pullback of a maximum or minimum. "
+            "`chosen` is True where the input equals it; ties along `axis` share equally.",
+            "autograd/rules.py transpose": f"`axes` is np.transpose's, never negative. {RULE}",
+        },
+    ),
+    Stage(
+        "matmul and indexing",
+        "2-tensors.md#matrix-products",
+        {
+            "autograd/rules.py matmul": "Either side may be a vector, or have batch axes. The "
+            "graph undoes broadcasting for you.",
+            "autograd/rules.py getitem": "`index` is a tuple, and may pick an element twice.",
+        },
+    ),
+    Stage(
+        "a gradient checker",
+        "3-checking.md#finite-differences",
+        {
+            "autograd/gradcheck.py slope": "`f()` takes no argument, reads x, and returns a "
+            "Tensor. Its `.numpy()` may be a view of x.",
+            "autograd/gradcheck.py upstream_for": "",
+            "autograd/gradcheck.py agree": "",
+        },
+    ),
+    Stage(
+        "an MLP with SGD",
+        "4-mlp.md#a-linear-layer",
+        {
+            "nn/rules.py linear": "x is (..., in) and the weight is (out, in). `bias` may be "
+            "None; return three gradients even so.",
+            "nn/layers.py xavier_uniform": "Return (fan_out, fan_in) uniform numbers, drawn from "
+            "`streams.generator()`, which is a NumPy Generator.",
+            "optim/rules.py sgd": "Change `weight`, and `velocity` unless it is None, in place.",
+        },
+    ),
+    Stage(
+        "softmax and the losses",
+        "5-pullbacks.md#softmax",
+        {
+            "nn/rules.py softmax": RULE,
+            "nn/rules.py log_softmax": RULE,
+            "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). `target` has "
+            "all that you need of t: see smoothing.py.",
+        },
+    ),
+    Stage(
+        "LayerNorm and dropout",
+        "5-pullbacks.md#layernorm",
+        {
+            "nn/rules.py layer_norm": "Normalise the last axis. The graph sums dw and db over the "
+            "tokens for you.",
+            "nn/rules.py dropout": "`streams.keep_mask(seed, rate, x.shape, device_of(x))` is True "
+            "for the elements to keep. The rate may be 0, and is below 1.",
+        },
+    ),
+    Stage(
+        "attention and masks",
+        "6-attention.md#the-formula",
+        {
+            "nn/masks.py causal_mask": "Return booleans: True means that the query may attend.",
+            "nn/rules.py attention_weights": "q is (..., queries, d_k) and k is (..., keys, d_k). "
+            "Add `mask.bias(slice(0, queries), slice(0, keys), scores)` to the scores, and finish "
+            "with `softmax_or_zeros`.",
+            "nn/rules.py attention": "Between P and its product with V, apply your `dropout` rule.",
+            "nn/rules.py split_heads": "Head h has features h·d_k to (h + 1)·d_k.",
+            "nn/rules.py merge_heads": "",
+        },
+    ),
+    Stage(
+        "the Transformer",
+        "7-transformer.md#tokens-and-positions",
+        {
+            "nn/positions.py sinusoids": "`positions` is an array of any shape, and d_model may be "
+            "odd. Return float32.",
+            "nn/blocks.py Layer.residual": "`self.norm_first` chooses. x + dropout(y) is "
+            "`F.add_dropout(x, y, self.dropout, self.training)`.",
+            "nn/blocks.py Layer.feed_forward": "Between `self.linear1` and `self.linear2`, apply "
+            "`F.activation(x, self.activation, self.activation_dropout, self.training)`.",
+            "nn/blocks.py TransformerEncoderLayer.forward": "Use `self.residual` with `self.norm1` "
+            "and then `self.norm2`. Give `self.self_attn` `mask=` and `cache=`.",
+            "nn/blocks.py TransformerDecoderLayer.forward": "As the encoder's, with "
+            "`self.multihead_attn(x, memory, ...)` in between. Both attentions take `cache=`.",
+        },
+    ),
+    Stage(
+        "Adam and Noam",
+        "8-training.md#adam",
+        {
+            "optim/rules.py adam": "Change `mean`, `square` and `weight` in place. The gradient to "
+            "use is `grad * scale`. `step` counts from 1.",
+            "optim/schedules.py noam_rate": "",
+        },
+    ),
+    Stage(
+        "decoding, then the copy task",
+        "9-decoding.md#greedy-decoding",
+        {
+            "decoding/beam.py length_penalty": "`offset` stands where the 5 does.",
+            "decoding/greedy.py greedy": "See Decoder in cache.py; here the width is 1. Feed "
+            "`special.start` first, never write `special.never`, and stop at `special.end`.",
+        },
+    ),
+    Stage("GPT-2's published weights", "10-language-models.md#gpt-2-itself", {}),
+]
+REQUIRED = len(STAGES) - 1  # the last needs the `hub` extra and a download
+
+
+def check_number(stage: int) -> int:
+    if not 1 <= stage <= len(STAGES):
+        raise InputError(f"the stage must be from 1 to {len(STAGES)}, not {stage}")
+    return stage
