@@ -80,7 +80,8 @@ def newest_first(root: Node, since: int = -1) -> list[Node]:
 def pull(node: Node, grad: Array) -> list[tuple[Node, Array]]:
     """Run a node's pullback and pair each parent with its share of the gradient."""
     if node.pullback is None:
-        check_usable(node)  # a leaf, unless another thread has just freed it
+        if node.parents:  # another thread has just freed it
+            check_usable(node)
         return []
     shares = node.pullback(grad)
     if not isinstance(shares, tuple | list) or len(shares) != len(node.parents):
@@ -129,7 +130,7 @@ def check_usable(node: Node) -> None:
             f"backward already ran through this graph (at {node.name}) and freed it; "
             "run the forward pass again"
         )
-    if any(parent and parent.written > node.number for parent in node.parents):
+    if [parent for parent in node.parents if parent and parent.written > node.number]:
         raise RuntimeError(
             f"a parameter of {node.name} was changed after the forward pass, by an optimizer "
             "step or by loading weights; run the forward pass again"

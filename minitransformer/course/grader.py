@@ -18,7 +18,7 @@ from ..decoding.prompts import PromptDecoder
 from ..runs import loading
 from ..support.errors import InputError
 from ..support.tokens import Special
-from .stages import PACKAGE, REQUIRED, STAGES, check_number
+from .stages import PACKAGE, REQUIRED, STAGES, check_number, guide_for
 
 GPT2 = "hf:openai-community/gpt2"
 PROMPT = "The chain rule says that"
@@ -75,7 +75,7 @@ def run_stage(folder: Path, number: int, model: str = GPT2) -> Verdict:
         (x.split() for x in stage.blanks if x.endswith(f" {result.get('function')}")), None
     )
     lines = [f"Work on {place[1]}, in {folder / PACKAGE / place[0]}"] if place else []
-    lines += [result["failure"], f"Guide: docs/guide/{stage.guide}"]
+    lines += [result["failure"], f"Guide: docs/guide/{guide_for(stage, result.get('function'))}"]
     return Verdict(
         number, False, "\n".join(lines + [f"Your code printed:\n{output}"] * bool(output))
     )

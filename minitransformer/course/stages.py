@@ -20,9 +20,11 @@ STAGES = [
         "1-chain-rule.md#the-real-walk",
         {
             "autograd/graph.py newest_first": "Include `root`. A parent may be None. Use a loop, "
-            "since a graph can be deeper than Python's stack. A higher `number` is newer.",
+            "since a graph can be deeper than Python's stack. A higher `number` is newer. "
+            "Follow only parents whose `number` is above `since`.",
             "autograd/graph.py backward": "`pull(node, grad)` gives (parent, share) pairs. Return "
-            "{node: gradient} for the nodes whose `keeps_grad` is true. First call `check_usable` "
+            "{node: gradient} for the nodes whose `keeps_grad` is true, and set no `.grad`. "
+            "First call `check_usable` "
             "on every node. Unless `keep_graph`, set each pullback to None once it has run.",
         },
     ),
@@ -69,7 +71,7 @@ STAGES = [
         "4-mlp.md#a-linear-layer",
         {
             "nn/rules.py linear": "x is (..., in) and the weight is (out, in). `bias` may be "
-            "None; return three gradients even so.",
+            "None; return three gradients even so, of which the third may then be None.",
             "nn/layers.py xavier_uniform": "Return (fan_out, fan_in) uniform numbers, drawn from "
             "`streams.generator()`, which is a NumPy Generator.",
             "optim/rules.py sgd": "Change `weight`, and `velocity` unless it is None, in place.",
@@ -81,16 +83,17 @@ STAGES = [
         {
             "nn/rules.py softmax": RULE,
             "nn/rules.py log_softmax": RULE,
-            "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). `target` has "
-            "all that you need of t: see smoothing.py.",
+            "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, in "
+            "smoothing.py, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and "
+            "`tokens`. The pullback's `grad` is one number, which scales the result.",
         },
     ),
     Stage(
         "LayerNorm and dropout",
         "5-pullbacks.md#layernorm",
         {
-            "nn/rules.py layer_norm": "Normalise the last axis. The graph sums dw and db over the "
-            "tokens for you.",
+            "nn/rules.py layer_norm": "Normalise the last axis; the variance divides by d, not by "
+            "d − 1. The graph sums dw and db over the tokens for you.",
             "nn/rules.py dropout": "`streams.keep_mask(seed, rate, x.shape, device_of(x))` is True "
             "for the elements to keep. The rate may be 0, and is below 1.",
         },
@@ -121,7 +124,8 @@ STAGES = [
             "nn/blocks.py TransformerEncoderLayer.forward": "Use `self.residual` with `self.norm1` "
             "and then `self.norm2`. Give `self.self_attn` `mask=` and `cache=`.",
             "nn/blocks.py TransformerDecoderLayer.forward": "As the encoder's, with "
-            "`self.multihead_attn(x, memory, ...)` in between. Both attentions take `cache=`.",
+            "`self.multihead_attn(x, memory, ...)` in between, under `memory_mask`. Use norms 1, 2 "
+            "and 3 in order, and none on the memory. Both attentions take `cache=`.",
         },
     ),
     Stage(
@@ -137,14 +141,35 @@ STAGES = [
         "decoding, then the copy task",
         "9-decoding.md#greedy-decoding",
         {
-            "decoding/beam.py length_penalty": "`offset` stands where the 5 does.",
+            "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`.",
             "decoding/greedy.py greedy": "See Decoder in cache.py; here the width is 1. Feed "
-            "`special.start` first, never write `special.never`, and stop at `special.end`.",
+            "`special.start` first, which is one token or one for each row. Take the likeliest "
+            "token that is not in `special.never`, and stop at `special.end`. Limits are at least 1.",
         },
     ),
     Stage("GPT-2's published weights", "10-language-models.md#gpt-2-itself", {}),
 ]
+# A stage's `guide` is for its first function. These go on to another section of the same page.
+SECTIONS = {
+    "getitem": "indexing",
+    "upstream_for": "a-check-must-be-able-to-fail",
+    "xavier_uniform": "the-initial-weights",
+    "sgd": "gradient-descent",
+    "label_smoothed_kl": "the-label-smoothed-kl-loss",
+    "dropout": "dropout",
+    "causal_mask": "masks",
+    **dict.fromkeys(["split_heads", "merge_heads"], "heads"),
+    **dict.fromkeys(["Layer.residual", "Layer.feed_forward"], "layers"),
+    **{f"Transformer{kind}Layer.forward": "layers" for kind in ("Encoder", "Decoder")},
+    "noam_rate": "the-noam-schedule",
+    "length_penalty": "beam-search",
+}
 REQUIRED = len(STAGES) - 1  # the last needs the `hub` extra and a download
+
+
+def guide_for(stage: Stage, symbol: str | None) -> str:
+    page, first = stage.guide.split("#")
+    return f"{page}#{SECTIONS.get(symbol or '', first)}"
 
 
 def check_number(stage: int) -> int:

@@ -9,7 +9,7 @@ from ..nn import rules
 from ..support.backend import Array, to_numpy
 from ..support.slots import replaceable
 from ..support.tokens import TRANSLATOR, Special
-from .cache import Decoder, survivors
+from .cache import Decoder, beside_their_parents, survivors
 
 ALPHA, OFFSET = 1.0, 5.0  # the paper's α of 0.6 gave short translations of Multi30k
 
@@ -61,15 +61,16 @@ def beam_search(
         # The best `beam` of the rest go on.
         totals = np.where(ends, -np.inf, totals)
         slots = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
+        slots = beside_their_parents(slots, np.take_along_axis(origins, slots, 1))
         log_p, origins, tokens = (
             np.take_along_axis(x, slots, 1) for x in (totals, origins, tokens)
         )
 
         # A sentence stops when its best prefix could not get into the n-best list even if
         # every further token were certain, or has fallen behind `beam` finished hypotheses.
-        hope = log_p[:, 0] / length_penalty(limits[live], alpha, offset)
+        hope = log_p.max(axis=1) / length_penalty(limits[live], alpha, offset)
         bar = np.array([nth_score(best[i], n_best) for i in live])
-        keeps_up = log_p[:, 0] / penalty > [nth_score(finished[i], beam) for i in live]
+        keeps_up = log_p.max(axis=1) / penalty > [nth_score(finished[i], beam) for i in live]
         going = survivors((hope > bar) & (keeps_up | np.isinf(bar)))
         if not len(going):
             break

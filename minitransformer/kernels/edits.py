@@ -29,6 +29,9 @@ def is_ours(value: Any) -> bool:
     return str(home).startswith(PACKAGE)
 
 
+namespace_of: Any = functools.cache(vars)  # `vars` of a class is a new view each time
+
+
 def names_in(code: CodeType) -> set[str]:
     inner = (names_in(x) for x in code.co_consts if isinstance(x, CodeType))
     return set(code.co_names).union(*inner)
@@ -42,7 +45,7 @@ def called_by(function: Function) -> Iterator[Binding]:
     owner = function.__globals__.get(function.__qualname__.partition(".")[0])
     for value in (*kinds, owner):
         if (inspect.ismodule(value) or inspect.isclass(value)) and is_ours(value):
-            spaces.append(vars(value))
+            spaces.append(namespace_of(value))
     places = [(space, name) for space in spaces for name in names & space.keys()]
     places += [(table, key) for table in named if isinstance(table, dict) for key in table]
     for space, name in places:
@@ -52,7 +55,7 @@ def called_by(function: Function) -> Iterator[Binding]:
 
 def methods_of(kind: type) -> Iterator[Binding]:
     """What a call of such a module runs. A class that inherits a method must go on doing so."""
-    for space in map(vars, kind.__mro__[:-1]):
+    for space in map(namespace_of, kind.__mro__[:-1]):
         for name in (
             "__call__",
             "forward",
@@ -78,6 +81,15 @@ def reach_of(rule: Function, classes: list[type]) -> tuple[list[Function], list[
     return functions, list({(id(x[0]), x[1]): x for x in bindings}.values())
 
 
+def by_namespace(bindings: list[Binding]) -> list[tuple[Any, list[str], list[Any]]]:
+    groups: dict[int, tuple[Any, list[str], list[Any]]] = {}
+    for space, key, function in bindings:
+        _, keys, functions = groups.setdefault(id(space), (space.get, [], []))
+        keys.append(key)
+        functions.append(function)
+    return list(groups.values())
+
+
 def name_of(function: Function) -> str:
     return f"{function.__module__.removeprefix(PACKAGE)}.{function.__qualname__}"
 
@@ -91,6 +103,7 @@ class Watch:
 
     def __init__(self, rules: dict[str, Function], classes: dict[str, list[type]]) -> None:
         self.reach = {name: reach_of(rule, classes.get(name, [])) for name, rule in rules.items()}
+        self.by_namespace = {name: by_namespace(found) for name, (_, found) in self.reach.items()}
         self.noted: set[str] = set()
         self.lock = threading.Lock()
 
@@ -112,8 +125,8 @@ class Watch:
         return self.edited_in_files[name].union(swapped)
 
     def unedited(self, name: str) -> bool:
-        for space, key, function in self.reach[name][1]:  # a plain loop: every op comes here
-            if space.get(key) is not function:
+        for get, keys, functions in self.by_namespace[name]:  # every op comes here
+            if [*map(get, keys)] != functions:
                 break
         else:
             if not self.edited_in_files[name]:

@@ -65,7 +65,7 @@ def cross_entropy(
 ) -> Tensor:
     """−log p of the right class. Classes are on the last axis. Targets are ids or probabilities."""
     (logits,) = checks.floats("cross_entropy", logits)
-    checks.shape("cross_entropy: the logits", logits, "...", "classes")
+    checks.expect(logits.ndim, "cross_entropy: the logits must have an axis of classes")
     size, smoothing = logits.shape[-1], checks.rate("label_smoothing", label_smoothing)
     given = raw(targets) if hasattr(targets, "dtype") else np.asarray(targets)
     if backend.is_float(given.dtype) and given.shape == logits.shape:

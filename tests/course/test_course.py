@@ -10,7 +10,7 @@ import pytest
 
 from minitransformer.course import grader, skeleton
 from minitransformer.course.checks import runner
-from minitransformer.course.stages import PACKAGE, REQUIRED, STAGES
+from minitransformer.course.stages import PACKAGE, REQUIRED, STAGES, guide_for
 
 from ..helpers import ROOT, refusal, run
 from .wrong_answers import WRONG
@@ -162,6 +162,7 @@ def test_work_is_never_replaced_and_mistakes_are_named(tmp_path, capsys):
 
 @pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.guide)
 def test_a_stage_names_a_section_of_the_guide(stage):
-    page, anchor = stage.guide.split("#")
-    titles = re.findall(r"^## (.*)", (ROOT / "docs/guide" / page).read_text("utf-8"), re.M)
-    assert anchor in [title.lower().replace(" ", "-") for title in titles]
+    for symbol in (None, *(place.split()[1] for place in stage.blanks)):
+        page, anchor = guide_for(stage, symbol).split("#")
+        titles = re.findall(r"^## (.*)", (ROOT / "docs/guide" / page).read_text("utf-8"), re.M)
+        assert anchor in [title.lower().replace(" ", "-") for title in titles]

@@ -73,6 +73,7 @@ WRONG = {
         ("abs(float(analytic) - numeric)", "float(analytic) - numeric"),
         ("rtol * abs(numeric)", "rtol"),
         ("abs(numeric)", "numeric"),
+        ("abs(numeric)", "abs(analytic)"),
         ("np.isfinite(error) and error <=", "not error >"),
     ],
     "linear": [
@@ -181,6 +182,7 @@ WRONG = {
         ("(x, memory, mask=memory_mask", "(x, mask=mask"),
         ("mask=memory_mask, ", ""),
         ("self.norm3", "self.norm2"),
+        ("memory_mask, **kept", "memory_mask"),
         ("passing(cache)", "{}"),
     ],
     "adam": [
@@ -205,5 +207,6 @@ WRONG = {
         ("logits[:, token] = -np.inf", "logits[:, token] = 0"),
         ("decoder.select(going, np.zeros((len(going), 1), int))", "pass"),
         ("argmax", "argmin"),
+        ("np.full(len(limits), special.start)", "np.array([special.start] * len(limits))"),
     ],
 }

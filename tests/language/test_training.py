@@ -1,3 +1,4 @@
+import shutil
 import unicodedata
 
 import numpy as np
@@ -208,3 +209,11 @@ def test_a_translator_is_scored_and_fine_tuned(tmp_path, capsys):
     start = ["--init", SAVED / "run", "--pairs", SAVED / "pairs.tsv", "--steps", 1, *CPU]
     assert run("train", *start, "--out", tmp_path / "run") == 0
     assert mt.load(tmp_path / "run").translate(["drei fünf"]) == ["three five"]
+
+
+def test_a_saved_language_model_of_format_2_opens_and_resumes(tmp_path):
+    """Every later release must pass this on the same files."""
+    shutil.copytree(ROOT / "tests/saved/format-2/language", tmp_path / "run")
+    assert mt.load(tmp_path / "run").generate(["zwöl"], 1, temperature=0) == ["f"]
+    text = ("--text", SAVED / "pairs.tsv")
+    assert run("train", "--out", tmp_path / "run", "--resume", "--steps", 202, *text, *CPU) == 0

@@ -209,3 +209,5 @@ def tolerances(mt: Any) -> None:
     ):
         yours = bool(mt.autograd.gradcheck.agree(analytic, numeric, 1e-5, 1e-8))
         expect(f"agree({analytic}, {numeric}, rtol=1e-5, atol=1e-8)", yours, expected, hint)
+    yours = bool(mt.autograd.gradcheck.agree(2.0, 1.0, 0.6, 0.0))
+    expect("agree(2.0, 1.0, rtol=0.6, atol=0.0)", yours, False, "rtol is a share of `numeric`")

@@ -102,6 +102,9 @@ def layer_check(kind: str) -> None:
             steps = [yours(x[:, t : t + 1], None, cache=cache) for t in range(3)]
             what, hint = "the same input, a token at a time", "pass `cache=cache` on to attention"
             expect(what, mt.concatenate(steps, 1), expected().numpy(), hint)
+            if kind == "Decoder":
+                kept = layer.multihead_attn in cache.source
+                expect("whether the memory's keys are cached", kept, True, f"{hint}, both times")
 
 
 layer_check("Encoder")
@@ -180,6 +183,10 @@ def decoding(mt: Any) -> None:
         yours = mt.decoding.greedy.greedy(Successors(strides, tempting), np.array(limits), special)
         what = f"counting up in steps of {strides}, with limits {limits} and {special}"
         expect(what, [list(map(int, tokens)) for tokens in yours], expected, hint)
+    special = special._replace(start=np.array([2, 3]))
+    yours = mt.decoding.greedy.greedy(Successors([1, 1]), np.array([1, 1]), special)
+    what, hint = "one step from the start tokens [2, 3]", "np.full takes one token or one a row"
+    expect(what, [list(map(int, tokens)) for tokens in yours], [[3], [4]], hint)
 
 
 @checks(12, "")

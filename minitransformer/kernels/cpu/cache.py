@@ -45,9 +45,12 @@ def take_rows(past: np.ndarray, *, rows: np.ndarray) -> Any:
     if len(rows) > len(past):
         return NotImplemented
     moved = np.flatnonzero(rows != np.arange(len(rows)))
-    if len(moved) > len(rows) // 4 and past.ndim == 3 and past.strides[0] < past.strides[1]:
-        for tokens in past.swapaxes(0, 1):  # one position's rows fit the processor's cache
-            tokens[moved] = tokens.take(rows[moved], axis=0)
+    whole: Any = past.base
+    if len(moved) and past.ndim == 3 and starts(past, whole):
+        # As rows of one matrix, which `take` copies with the GIL released.
+        flat, positions = whole.reshape(-1, past.shape[2]), np.arange(past.shape[1])[:, None]
+        first = positions * whole.shape[1]
+        flat[first + moved] = flat.take(first + rows[moved], axis=0)
     elif len(moved):
         past[moved] = past[rows[moved]]
     return past[: len(rows)]

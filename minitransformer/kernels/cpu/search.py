@@ -7,7 +7,7 @@ import numpy as np
 from .common import row_sums, supported
 
 FOLDS = 32
-ROWS = 32  # at a time, so that each is read from memory once
+ROWS = 96  # at a time, so that each is read from memory once
 SAFE_LOGIT = 50  # a row's maximum within this needs no shift to keep its exponentials in range
 
 
