@@ -144,7 +144,7 @@ STAGES = [
             "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`.",
             "decoding/greedy.py greedy": "See Decoder in cache.py; here the width is 1. Feed "
             "`special.start` first, which is one token or one for each row. Take the likeliest "
-            "token that is not in `special.never`, and stop at `special.end`. Limits are at least 1.",
+            "token that is not in `special.never`, and stop at `special.end`. No limit is 0.",
         },
     ),
     Stage("GPT-2's published weights", "10-language-models.md#gpt-2-itself", {}),

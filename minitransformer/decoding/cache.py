@@ -79,14 +79,15 @@ def survivors(going: np.ndarray) -> np.ndarray:
 
 
 def beside_their_parents(slots: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """Each row of `slots`, reordered so that one child of each hypothesis takes its place.
+    """Each row of `slots`, reordered so that each hypothesis's first child takes its place.
 
     Any order gives the same search. In this one, few rows of the cache have to move.
     """
-    sentences, result = np.arange(len(slots))[:, None], np.full_like(slots, -1)
-    heirs = np.full((len(slots), origins.max() + 1), -1)
-    heirs[sentences, origins] = slots  # of several children, one is left
-    stays = (heirs[sentences, origins] == slots) & (origins < slots.shape[1])
+    sentences, width = np.arange(len(slots))[:, None], slots.shape[1]
+    first_child = np.full((len(slots), origins.max() + 1), width)
+    np.minimum.at(first_child, (sentences, origins), np.arange(width))
+    stays = (first_child[sentences, origins] == np.arange(width)) & (origins < width)
+    result = np.full_like(slots, -1)
     result[np.nonzero(stays)[0], origins[stays]] = slots[stays]
     result[result < 0] = slots[~stays]
     return result

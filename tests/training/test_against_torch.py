@@ -60,6 +60,7 @@ def test_the_real_loop_is_the_plain_one(tmp_path, monkeypatch, flag):
     settings = {"seed": SEED, "steps": STEPS, "smoothing": SMOOTHING, "clip_norm": CLIP}
     settings |= {"lr_factor": 0.3, "warmup": 4, "cooldown_start": 8, "cooldown_end": STEPS}
     settings |= {"dropout": 0.2, "activation_dropout": 0.1, "batch_tokens": 200, "split": SPLIT}
+    settings["activation"] = "gelu"  # at ReLU's kink, rounding alone can send two runs apart
     settings |= {"workers": 2, "log_every": 2, "valid_every": STEPS, "bleu_tokenize": "char"}
     assert run(*train_args(tmp_path, valid_src=valid[0], valid_tgt=valid[1], **settings), flag) == 0
     ours, lines = mt.load(tmp_path / "run"), Folder(tmp_path / "run").read_metrics()

@@ -171,7 +171,7 @@ def test_other_refusals_touch_nothing(started, capsys):
         (lambda d: (d / "run/model.safetensors").unlink(), "is missing"),
         (lambda d: shutil.copy(d / "other/model.safetensors", d / "run"), "another run"),
         (lambda d: shutil.copy(d / "run" / LAST, d / "run/model.safetensors"), "does not fit"),
-        (lambda d: (d / "run/config.json").write_text('{"model_type": "bert"}'), "not ours"),
+        (lambda d: (d / "run/config.json").write_text('{"layers": 2}'), "not ours"),
         (lambda d: shutil.rmtree(d / "run"), "not a run folder"),
     ],
 )
