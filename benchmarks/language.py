@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import math
+import tempfile
 from importlib.metadata import version
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 
 import minitransformer as mt
 from minitransformer.cli import allocator
-from minitransformer.data.running_text import Windows
+from minitransformer.data.running_text import Windows, cover
 from minitransformer.runs import published
+from minitransformer.runs.folder import Folder, build_model
 from minitransformer.support import workers
-from minitransformer.training import start
+from minitransformer.training import loop, sources, start
 from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
 from minitransformer.training.tasks import Language
@@ -196,14 +198,53 @@ def model_row(name: str, rounds: int) -> list[str]:
     ]
 
 
+def losses_on(text: str) -> list[str]:
+    """The validation loss of `train --text`, and of torch from the same weights and batches."""
+    import torch
+
+    from .torch_language import TorchLanguageModel
+
+    config, settings = start.final_settings({"text": text}, None, "cpu", Ranks())
+    task = sources.read_text(settings, config.max_positions, None, None, print)
+    with tempfile.TemporaryDirectory() as out:
+        allocator.keep_freed_memory()
+        loop.train(out, {"text": text}, "cpu", print)
+        run, ours = Folder(out).read_run(), Folder(out).read_metrics()[-1]["valid_loss"]
+
+    model = TorchLanguageModel(run.model)
+    model.load_state_dict({k: torch.tensor(x) for k, x in build_model(run).state_dict().items()})
+    groups = [{"params": x, "weight_decay": 0.1 * (x.ndim > 1)} for x in model.parameters()]
+    adam = torch.optim.AdamW(groups, betas=(0.9, settings.beta2), fused=True)
+
+    def loss(batch: Any) -> Any:
+        ids = torch.from_numpy(batch.ids).long()
+        return torch.nn.functional.cross_entropy(
+            model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()
+        )
+
+    for step, batch in zip(range(1, settings.steps + 1), loop.batches_from(task, 1), strict=False):
+        for group in adam.param_groups:
+            group["lr"] = run.training.rate(step, config.d_model)
+        adam.zero_grad()
+        loss(batch).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
+        adam.step()
+    batches = cover(task.data.valid, config.max_positions, 12)
+    others = sum(loss(x).item() * x.tokens for x in batches) / sum(x.tokens for x in batches)
+    return [f"{ours:.3f}", f"{others:.3f}"]
+
+
 def main() -> None:
     parts = ["step", "fine-tuning", "published"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--text", help="also train on this file, with the defaults and in torch")
     parser.add_argument("--models", nargs="+", default=PUBLISHED)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     print(f"{race.machine()}, torch {version('torch')}, transformers {version('transformers')}\n")
+    if args.text:
+        print(race.table(["Our validation loss", "Torch's"], [losses_on(args.text)]) + "\n")
     jobs = {"step": (None, 20), "fine-tuning": (SMALLEST, 1)}
     if rows := [step_row(*job, args.rounds) for part, job in jobs.items() if part in args.only]:
         print(

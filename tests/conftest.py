@@ -30,6 +30,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Use a few cores where pytest-xdist is installed, unless -n says otherwise."""
+    option = config.option
+    if getattr(option, "numprocesses", 0) is None and not hasattr(config, "workerinput"):
+        option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
+
+
 @functools.cache
 def why_no_gpu():
     try:

@@ -8,6 +8,7 @@ from ..autograd.tensor import Tensor, tensor
 from ..nn import checks
 from ..nn import functional as F
 from ..nn.cache import passing
+from ..nn.module_extras import initialise
 from ..nn.positions import sinusoids, token_positions
 from ..nn.shortcuts import postponing
 from ..support import backend
@@ -38,7 +39,7 @@ class Transformer(nn.Module):
         self.encoder = nn.TransformerEncoder(encoder_layer, c.encoder_layers, norms[0])
         self.decoder = nn.TransformerDecoder(decoder_layer, c.decoder_layers, norms[1])
         for module in self.modules():  # a stack starts as copies of one layer
-            module.initialise()
+            initialise(module)
 
         # 3.4 Embeddings and softmax. Tied weights are one Parameter under several names.
         self.src_embedding = nn.Embedding(c.src_vocab_size or c.vocab_size, c.d_model, c.pad_id)

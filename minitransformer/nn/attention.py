@@ -10,6 +10,7 @@ from . import functional as F
 from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
 from .module import Module
+from .module_extras import initialise
 
 
 class MultiheadAttention(Module):
@@ -37,7 +38,7 @@ class MultiheadAttention(Module):
         self.in_proj_weight = zeros(3 * embed_dim, embed_dim)
         self.in_proj_bias = zeros(3 * embed_dim) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias)
-        self.initialise()
+        initialise(self)
 
     def reset_parameters(self) -> None:
         d = self.embed_dim

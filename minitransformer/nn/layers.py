@@ -10,6 +10,7 @@ from ..support import streams
 from . import checks
 from . import functional as F
 from .module import Module, Parameter
+from .module_extras import initialise
 
 
 def zeros(*shape: int) -> Parameter:
@@ -39,7 +40,7 @@ class Linear(Module):
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.weight = zeros(out_features, in_features)
         self.bias = zeros(out_features) if bias else None
-        self.initialise()
+        initialise(self)
 
     def reset_parameters(self) -> None:
         fill(self.weight, xavier_uniform(*self.weight.shape))
@@ -58,7 +59,7 @@ class Embedding(Module):
         )
         self.weight = zeros(num_embeddings, embedding_dim)
         self.padding_idx = padding_idx
-        self.initialise()
+        initialise(self)
 
     def reset_parameters(self) -> None:
         table = streams.generator().normal(0, self.weight.shape[1] ** -0.5, self.weight.shape)

@@ -15,6 +15,7 @@ from .attention import MultiheadAttention
 from .cache import Cache
 from .layers import fill, xavier_uniform, zeros
 from .module import Module
+from .module_extras import initialise
 from .rules import ACTIVATIONS
 
 
@@ -79,7 +80,7 @@ class GroupedAttention(MultiheadAttention):
         self.in_proj_weight = zeros(rows, self.embed_dim)
         self.in_proj_bias = None if plain.in_proj_bias is None else zeros(rows)
         self.out_proj = plain.out_proj
-        self.initialise()
+        initialise(self)
 
     def reset_parameters(self) -> None:
         d, width = self.embed_dim, self.kv_heads * self.d_k

@@ -17,7 +17,7 @@ class Parameter(Tensor):
     """A Tensor that a Module trains and saves."""
 
     is_parameter = True
-    name = ""  # for messages: what `named_parameters` last called it
+    last_named = ""  # for messages: what `named_parameters` last called it
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(tensor(data, device=backend.device_of(data)).data, requires_grad)
@@ -39,7 +39,7 @@ class Module(Extras):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         out = self.forward(*args, **kwargs)
-        return self.run_hooks(args, out) if self.forward_hooks else out
+        return self._run_hooks(args, out) if self.forward_hooks else out
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
@@ -61,7 +61,7 @@ class Module(Extras):
         """Each parameter once. A tied one goes by its first name."""
         named = first_names(self.members(), Parameter)
         for name, parameter in named:
-            parameter.name = name
+            parameter.last_named = name
         return named
 
     def parameters(self) -> list[Parameter]:
@@ -80,12 +80,12 @@ class Module(Extras):
         return self.train(False)
 
     def to(self, device: str) -> Self:
-        return self.convert(lambda x: backend.to_device(x, device))
+        return self._convert(lambda x: backend.to_device(x, device))
 
     def astype(self, dtype: Any) -> Self:
         if not backend.is_float(np.dtype(dtype)):
             raise InputError(f"parameters must be floats, not {np.dtype(dtype)}")
-        return self.convert(lambda x: x.astype(dtype) if backend.is_float(x.dtype) else x)
+        return self._convert(lambda x: x.astype(dtype) if backend.is_float(x.dtype) else x)
 
 
 def walk(prefix: str, holder: Any, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:

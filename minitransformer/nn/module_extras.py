@@ -20,6 +20,11 @@ Hook = Callable[[Any, tuple[Any, ...], Any], Any]
 about_to_load = ContextVar("about_to_load", default=False)
 
 
+def initialise(module: Any) -> None:
+    if not about_to_load.get():
+        module.reset_parameters()
+
+
 class Mismatch(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
@@ -45,6 +50,8 @@ class Handle:
 
 
 class Extras:
+    """Its helpers' names start with an underscore, so that no subclass's attribute hides one."""
+
     forward_hooks: tuple[Hook, ...] = ()
     buffer_names: Mapping[str, bool] = {}  # and whether each is saved
 
@@ -64,16 +71,12 @@ class Extras:
             value = tensor(value, device=backend.device_of(value))
         object.__setattr__(self, name, value)
 
-    def initialise(self: Any) -> None:
-        if not about_to_load.get():
-            self.reset_parameters()
-
     def register_forward_hook(self, hook: Hook) -> Handle:
         """Run `hook(module, inputs, output)` after each call. It may return a new output."""
         self.forward_hooks = (*self.forward_hooks, handle := Handle(self, hook))
         return handle
 
-    def run_hooks(self, inputs: tuple[Any, ...], out: Any) -> Any:
+    def _run_hooks(self, inputs: tuple[Any, ...], out: Any) -> Any:
         for hook in self.forward_hooks:
             out = out if (changed := hook(self, inputs, out)) is None else changed
         return out
@@ -85,7 +88,7 @@ class Extras:
         self.buffer_names = {**self.buffer_names, name: persistent}
         setattr(self, name, value)
 
-    def tensors(self, saved_only: bool = True) -> dict[str, Tensor]:
+    def _tensors(self, saved_only: bool = True) -> dict[str, Tensor]:
         """Parameters and buffers. As in PyTorch, a tied one appears under each of its names."""
         found = {}
         for path, member in [("", self), *self.members()]:
@@ -97,8 +100,8 @@ class Extras:
                     found[f"{path}.{name}".lstrip(".")] = getattr(member, name)
         return found
 
-    def convert(self, change: Callable[[Array], Array]) -> Self:
-        each: Any = dict.fromkeys(self.tensors(saved_only=False).values())
+    def _convert(self, change: Callable[[Array], Array]) -> Self:
+        each: Any = dict.fromkeys(self._tensors(saved_only=False).values())
         for x in each:
             if x.is_parameter:
                 x.replace(change(x.data))
@@ -108,7 +111,7 @@ class Extras:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the weights and buffers."""
-        return {name: x.numpy().copy() for name, x in self.tensors().items()}
+        return {name: x.numpy().copy() for name, x in self._tensors().items()}
 
     def load_state_dict(
         self, state: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -117,7 +120,7 @@ class Extras:
 
         `assign` takes over the arrays, where it can, in place of copying them.
         """
-        own = self.tensors()
+        own = self._tensors()
         loaded: dict[Tensor, np.ndarray] = {}
         for name in (name for name in state if name in own):
             x, array = own[name], backend.from_anywhere(raw(state[name]))

@@ -29,7 +29,7 @@ class Optimizer:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
         self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
-        self.names = [getattr(x, "name", "") or "a Tensor" for x in self.groups]  # for messages
+        self.names = [getattr(x, "last_named", "") or "a Tensor" for x in self.groups]
         self.state: dict[Tensor, dict[str, Any]] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping

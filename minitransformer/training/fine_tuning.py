@@ -27,7 +27,7 @@ def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
 
 def freeze(model: nn.Module, patterns: list[str]) -> None:
     """A pattern names a weight, or a module above it. `*` stands for anything."""
-    named = model.tensors()
+    named = {name: x for name, x in model.members() if isinstance(x, nn.Parameter)}  # tied ones too
     for pattern in patterns:
         names = [
             x for x in named if any(fnmatch.fnmatchcase(x, pattern + end) for end in ("", ".*"))

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-import transformers
 
 import minitransformer as mt
 from benchmarks.torch_model import TorchTransformer
@@ -14,6 +13,8 @@ from minitransformer.data.exact_tokenizers import Pieces
 from minitransformer.runs import files, published
 
 from ..helpers import ROOT, assert_close, refusal, run
+
+transformers = pytest.importorskip("transformers")
 
 IDS = np.array([[0, 7, 0, 3, 250, 9], [5, 5, 1, 0, 2, 8]])  # 0 is a token like any other
 GPT2 = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 24}

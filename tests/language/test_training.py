@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -175,6 +174,7 @@ def test_the_commands_on_a_trained_model(tmp_path, capsys, tokenizer):
     )
     assert "use generate" in refusal(capsys, "translate", model)
 
+    transformers = pytest.importorskip("transformers")
     assert run("export", model, "--out", tmp_path / "out") == 0
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     (ids,) = loaded.tokenizer.encode([TEXT[:50]])
