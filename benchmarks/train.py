@@ -60,9 +60,10 @@ def useful_flops(c: Config, batch: Batch) -> float:
     return 6.0 * (source * int(np.count_nonzero(batch.src)) + target * batch.tokens)
 
 
-def peak_flops(device: str, precision_name: str) -> float:
+def peak_flops(device: str, precision_name: str, rehearses: bool) -> float:
     """The best rate of a large product, with one on each core at once."""
     count, size = (workers.usable_cores(), 1536) if device == "cpu" else (1, 8192)
+    size = 64 if rehearses else size
     dtype = np.float32 if device == "cpu" else precision.prepare(precision_name, device)
     a, best = backend.namespace(device).full((size, size), 0.01, np.float32).astype(dtype), math.inf
     b = a.copy()
@@ -77,9 +78,11 @@ def peak_flops(device: str, precision_name: str) -> float:
 def measure(args: argparse.Namespace, preset: str, corpus: Corpus, vocab_size: int) -> str:
     steps = args.steps or (STEPS.get(preset, 1) if args.device == "cpu" else 20)
     plan = corpus.epoch([0], args.batch_tokens)
+    if args.device != "cpu":  # the warm-up must see every shape, for torch to record its graph
+        plan = plan[:steps]
     batches = [corpus.batch(plan[i % len(plan)]) for i in range(steps * (args.rounds + 1))]
     given = {"preset": preset, "precision": args.precision, "batch_tokens": args.batch_tokens}
-    job = Job(given, vocab_size, args.device, batches)
+    job = Job(given, vocab_size, args.device, batches, args.torch_device)
     rows = ROWS | (TRICKS if args.tricks else {})
     rows |= {"torch.compile": (Torch, True)} if args.compile else {}
     seconds: dict[str, list[float]] = {name: [] for name in rows}
@@ -104,7 +107,7 @@ def measure(args: argparse.Namespace, preset: str, corpus: Corpus, vocab_size: i
 
     config, peak = (
         Config.preset(preset, vocab_size=vocab_size),
-        peak_flops(args.device, args.precision),
+        peak_flops(args.device, args.precision, rehearses=bool(args.torch_device)),
     )
     tokens = sum(batch.tokens for batch in batches[steps:])
     flops = sum(useful_flops(config, batch) for batch in batches[steps:])
@@ -119,8 +122,13 @@ def measure(args: argparse.Namespace, preset: str, corpus: Corpus, vocab_size: i
         for name, took in seconds.items()
     ]
     header = [preset, "Target tokens/s", "Speed over torch", "Peak MB", "Share of peak"]
+    against = ""
+    if args.compile:
+        pairs = zip(seconds["torch.compile"], seconds["ours, kernels"], strict=True)
+        against = f"Our speed over torch.compile is {race.spread([a / b for a, b in pairs])}. "
     return (
-        f"{race.table(header, lines)}\n\nLoss with dropout off: {losses[BASELINE]:.5f} in torch, "
+        f"{race.table(header, lines)}\n\n{against}"
+        f"Loss with dropout off: {losses[BASELINE]:.5f} in torch, "
         f"{losses['ours, kernels']:.5f} ours. {args.rounds} rounds of {steps} step(s). "
         f"Matrix-product peak: {peak / 1e9:,.0f} GFLOP/s.\n"
     )
@@ -132,6 +140,7 @@ def main() -> None:
     parser.add_argument("--src", help="real text; by default the batches are synthetic")
     parser.add_argument("--tgt")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--torch-device", help="if not --device, as for the stand-in")
     parser.add_argument("--precision", default="fp32", choices=list(LOSS_TOLERANCE))
     parser.add_argument("--batch-tokens", type=int, default=Settings.batch_tokens)
     parser.add_argument("--rounds", type=int, default=7)

@@ -24,6 +24,7 @@ class Job:
     vocab_size: int
     device: str
     batches: list[Batch]
+    torch_device: str | None = None  # if not ours, as when ours is the stand-in
 
     def build(self, **changes: Any) -> tuple[mt.Transformer, Any]:
         """The model, with the same weights every time, and the settings that `train` would use."""
@@ -73,6 +74,7 @@ class Torch:
             allocator.keep_freed_memory()
         torch.set_num_threads(workers.usable_cores())
         ours, self.settings = job.build()
+        job = dataclasses.replace(job, device=job.torch_device or job.device)
         self.torch, self.job, self.steps = torch, job, 0
         self.model = TorchTransformer(ours.config).load(ours.state_dict()).to(job.device)
         precision, kind = self.settings.precision, job.device.partition(":")[0]
@@ -86,7 +88,8 @@ class Torch:
                 logits = self.model(src, inputs, mask_padding=False)
                 return fast_kl(logits, targets, self.settings.smoothing)
 
-        self.loss = torch.compile(loss, dynamic=True) if compiled else loss
+        mode = "reduce-overhead" if kind == "cuda" else None  # which replays CUDA graphs
+        self.loss = torch.compile(loss, dynamic=True, mode=mode) if compiled else loss
 
     def loss_of(self, batch: Batch) -> Any:
         arrays = batch.src, batch.inputs, batch.targets

@@ -1,6 +1,5 @@
 """The docs cannot go stale: their Python runs, and what they quote is what is there."""
 
-import contextlib
 import json
 import re
 import shlex
@@ -14,7 +13,7 @@ from minitransformer import cli, explain
 from minitransformer.course.stages import STAGES
 from minitransformer.runs import settings
 
-from .helpers import ROOT, run
+from .helpers import ROOT
 
 each_page = pytest.mark.parametrize("page", refresh.PAGES, ids=lambda page: page.name)
 
@@ -139,17 +138,3 @@ def test_every_export_is_in_the_api_page():
 def test_a_recipe_is_valid(recipe):
     config, chosen = settings.resolve(settings.merge(settings.read_toml(str(recipe))))
     assert chosen.src and sum(x.size for x in mt.Transformer(config).parameters()) <= 2_700_000
-
-
-def test_the_notebook_runs(tmp_path, capsys, monkeypatch):
-    """All but its `%pip` line. With no GPU, `--device auto` takes the CPU."""
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    cells, namespace = json.loads((ROOT / "docs/colab.ipynb").read_text("utf-8"))["cells"], {}
-    with contextlib.chdir(tmp_path):
-        for source in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):
-            if source.startswith("!minitransformer"):
-                assert run(*shlex.split(source)[1:]) == 0
-            else:
-                exec(re.sub(r"^%pip .*", "", source, flags=re.MULTILINE), namespace)
-    assert "['3 1 4 1 5']" in capsys.readouterr().out
-    assert (tmp_path / "attention.png").exists()

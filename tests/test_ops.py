@@ -218,7 +218,7 @@ def test_every_rule_is_in_the_check_command():
 
 def test_every_kernel_has_a_twin_in_the_table():
     helpers = {"adam_for_each", "squared_norm", "pack"}  # these are tested in kernels/
-    helpers |= {"best_tokens", "append", "take_rows", "decoder_layer"}
+    helpers |= {"best_tokens", "append", "take_rows", "decoder_layer", "encode"}
     for table in kernels.KERNELS.values():
         assert set(table) - helpers <= set(FUSED)
         for name in set(table) - helpers:

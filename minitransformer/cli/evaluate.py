@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = given(args, FIELDS)
-    search, metrics = Search(**options), [scores.bleu(args.tokenize), scores.chrf()]
+    search, bleu, chrf = Search(**options), scores.bleu(args.tokenize), scores.chrf()
     if len(args.ref) % len(args.src):
         raise InputError("give the same number of --ref files for each --src, in the same order")
     each = len(args.ref) // len(args.src)
@@ -43,5 +43,7 @@ def run(args: argparse.Namespace) -> None:
         for chunk in chunks(sources):
             outputs += translator.translate(chunk, **options)
             bar.update(len(chunk))
-    for metric in metrics:
+    for metric in (bleu, chrf):
         print(f"{metric.corpus_score(outputs, references)}\n  signature: {metric.get_signature()}")
+        if metric is bleu:
+            print(f"  {scores.interval(outputs, references, args.tokenize)}")

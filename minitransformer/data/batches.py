@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..support.tokens import END, PAD, START
+from ..support import streams
+from ..support.tokens import END, PAD, START, UNKNOWN
 
 SMALLEST_BATCH = 256  # tokens worth a thread of their own; with fewer, the time goes to Python
 TARGET_COST = 2  # the work on a target token, in source tokens: roughly, over the presets
@@ -58,6 +59,12 @@ class Batch:
             for g in groups:
                 cost[g] = src[g].max() + TARGET_COST * tgt[g].max()
         return [Batch(self.src[g, : src[g].max()], self.targets[g, : tgt[g].max()]) for g in groups]
+
+
+def drop_words(ids: np.ndarray, rate: float) -> np.ndarray:
+    """Some tokens become the unknown one, so that the model cannot lean on any single word."""
+    dropped = streams.generator().random(ids.shape) < rate
+    return np.where(dropped & ~np.isin(ids, (PAD, START, END)), UNKNOWN, ids)
 
 
 @dataclass(frozen=True)

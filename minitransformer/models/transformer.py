@@ -56,7 +56,7 @@ class Transformer(nn.Module):
 
     def forward(self, src_ids: Any, tgt_ids: Any, cache: nn.Cache | None = None) -> Tensor:
         """Logits for the token after each of `tgt_ids`: (batch, target length, vocabulary)."""
-        memory = cache.once(self, lambda: self.encode(src_ids)) if cache else self.encode(src_ids)
+        memory = cache.memory(self, src_ids) if cache else self.encode(src_ids)
         return self.generator(self.decode(tgt_ids, memory, src_ids, **passing(cache)))
 
     def loss(self, src_ids: Any, tgt_ids: Any, targets: Any, smoothing: float = 0.1) -> Tensor:

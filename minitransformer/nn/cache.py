@@ -41,6 +41,9 @@ class Cache:
             self.source[owner] = compute().data.copy()  # `select` may write to it
         return Tensor(self.source[owner])
 
+    def memory(self, model: Any, src_ids: Any) -> Tensor:
+        return self.once(model, lambda: encode(src_ids, model=model))
+
     def select(self, rows: np.ndarray, sentences: np.ndarray | None = None) -> None:
         """Go on with these rows, in this order. By default each row is a sentence."""
         sentences = rows if sentences is None else sentences
@@ -57,6 +60,12 @@ def append(new: Array, *, past: Array | None) -> Array:
 @replaceable
 def take_rows(past: Array, *, rows: np.ndarray) -> Array:
     return past[on_device_of(past, rows)]
+
+
+@replaceable
+def encode(src_ids: Any, *, model: Any) -> Tensor:
+    """Only a call. It is a function so that a kernel can leave out the padding."""
+    return model.encode(src_ids)
 
 
 def passing(cache: Cache | None) -> dict[str, Cache]:

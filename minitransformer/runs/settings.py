@@ -14,6 +14,7 @@ from ..support.fields import check_known, field, validate
 
 Paths = str | list[str] | None
 COSINE_FLOOR = 0.02  # of the peak
+COOLDOWN = 0.4  # of a new run on the Noam schedule. Not the field's default: older runs have none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,11 @@ class Settings:
     batch_tokens: int = field(2048, "tokens a side in one update, padding included", least=1)
     batch_sentences: int | None = field(None, "batch by sentences, not by tokens", least=1)
     smoothing: float = field(0.1, "label smoothing", least=0, below=1)
-    optimizer: str = field("adam", "adamw adds weight decay", choices=("adam", "adamw"))
-    weight_decay: float | None = field(None, "adamw's, on matrices; by default 0.1", least=0)
+    word_dropout: float = field(0.0, "the share of input tokens read as unknown", least=0, below=1)
+    optimizer: str = field(
+        "adam", "adamw and muon decay weights", choices=("adam", "adamw", "muon")
+    )
+    weight_decay: float | None = field(None, "adamw's and muon's; by default 0.1", least=0)
     beta2: float = field(0.98, "how slowly the optimizer's squares change", least=0, below=1)
     schedule: str = field(
         "noam", "how the rate falls after the warm-up", choices=("noam", "cosine")
@@ -53,7 +57,13 @@ class Settings:
     lr_factor: float | None = field(0.7, "the Noam schedule's factor", above=0)
     cosine_end: int | None = field(None, "where the cosine ends; by default, with the run", least=1)
     warmup: int = field(400, "steps over which the rate rises", least=1, below=2**62)
-    cooldown_start: int = field(0, "the step at which the cooldown begins", least=0)
+    cooldown: float | None = field(
+        None,
+        f"fade the rate over this last share of the run; by default {COOLDOWN}",
+        least=0,
+        below=1,
+    )
+    cooldown_start: int = field(0, "the step at which a fixed cooldown begins", least=0)
     cooldown_end: int | None = field(None, "fade the rate to 0 by this step, then stop", least=1)
     clip_norm: float | None = field(None, "clip the gradient to this norm", above=0)
     precision: str = field("fp32", "of the arithmetic", choices=("fp32", "tf32", "fp16", "bf16"))
@@ -78,12 +88,17 @@ class Settings:
             raise InputError("give either steps or epochs, not both")
         if self.cooldown_start and self.cooldown_start >= (self.cooldown_end or 0):
             raise InputError("cooldown_start needs a cooldown_end after it")
+        if self.cooldown and self.cooldown_end:
+            raise InputError("give either cooldown or cooldown_end, not both")
         if (self.lr is None) == (self.lr_factor is None):
             raise InputError("give either lr or lr_factor, not both")
-        if self.weight_decay and self.optimizer != "adamw":
-            raise InputError("weight_decay needs optimizer adamw")
+        if self.weight_decay and self.optimizer == "adam":
+            raise InputError("weight_decay needs optimizer adamw or muon")
         if self.cosine_end and self.schedule != "cosine":
             raise InputError("cosine_end needs schedule cosine")
+
+    def last_step(self, per_epoch: int) -> int:
+        return self.steps or per_epoch * (self.epochs or 0)
 
     def rate(self, update: int, d_model: int) -> float:
         factor = self.lr_factor or (self.lr or 0) * (d_model * self.warmup) ** 0.5
@@ -122,7 +137,7 @@ CHOICES = [
 ]
 # One kind of model has these, and the other refuses them.
 FOR_PAIRS = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
-FOR_PAIRS |= {"max_length", "bleu_tokenize", "encoder_layers"}
+FOR_PAIRS |= {"max_length", "bleu_tokenize", "encoder_layers", "word_dropout"}
 FOR_TEXT = {"text", "valid_text", "tokenizer", "context"}
 
 # Defaults for a language model, and for any that starts from trained weights.
@@ -132,7 +147,7 @@ LANGUAGE |= {"clip_norm": 1.0, "valid_every": 500, "average": 1}
 FINE_TUNING = {"lr": 3e-4, "warmup": 100}
 FINE_TUNING_TEXT = {"lr": 1e-4, "warmup": 20, "steps": 200, "batch_tokens": 512, "valid_every": 100}
 
-PAPER = {"lr_factor": 1.0, "warmup": 4000}
+PAPER = {"lr_factor": 1.0, "warmup": 4000, "cooldown": None}
 SCHEDULES: dict[str, dict[str, Any]] = {
     "toy": {"steps": 400, "batch_sentences": 64, "lr_factor": 0.5, "warmup": 100},
     "annotated": {"steps": 400, "batch_sentences": 80, "lr_factor": 0.5, "warmup": 400},
@@ -164,6 +179,8 @@ def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
     preset = str((defaults | given).get("preset", Settings.preset))
     tuning = (FINE_TUNING_TEXT if defaults else FINE_TUNING) if given.get("init") else {}
     values = merge(defaults, SCHEDULES.get(preset, {}), tuning, given)
+    if values.get("schedule", "noam") == "noam" and not values.get("cooldown_end"):
+        values.setdefault("cooldown", COOLDOWN)
     model = {f.name: values.pop(f.name) for f in MODEL_FIELDS if f.name in values}
     settings = Settings(**values)
     if settings.context:
@@ -208,4 +225,5 @@ def read_toml(path: str) -> dict[str, Any]:
 def for_copy_task(preset: str, given: dict[str, Any]) -> dict[str, Any]:
     """The copy task's cooldown ends with the run, however many steps it is given."""
     steps = given.get("steps", SCHEDULES[preset]["steps"])
-    return {"preset": preset, "cooldown_start": steps // 2, "cooldown_end": max(steps, 1)} | given
+    cooldown = {"cooldown_start": steps // 2, "cooldown_end": max(steps, 1)}
+    return {"preset": preset} | ({} if "cooldown" in given else cooldown) | given

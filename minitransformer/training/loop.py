@@ -11,7 +11,7 @@ from ..data.text import Note
 from ..runs.folder import Folder, build_model
 from ..runs.settings import Settings
 from ..support import workers
-from . import checkpoints, start
+from . import checkpoints, cooldown, start
 from .history import Progress
 from .ranks import Ranks
 from .recorder import Recorder
@@ -35,7 +35,7 @@ def run_steps(stepper: Stepper, recorder: Recorder, steps: range, bar: Any) -> N
             recorder.validate()
 
         signal = stepper.ranks.largest(recorder.signals.received)
-        saves = validates or signal > 0 or step % settings.save_every == 0
+        saves = validates or signal > 0 or recorder.is_due(step)
         if saves or step == 1 or step % settings.log_every == 0:
             recorder.log(saves)
         bar.set_postfix_str(recorder.status, refresh=False)
@@ -72,9 +72,9 @@ def train(
         run, task, weights, checkpoint = ranks.share(
             start.prepare(folder, given, device, ranks, note, make_task) if leads else None
         )
-        settings = run.training
+        settings = cooldown.in_steps(run.training, len(task.epoch(0)))
         ranks.connect(device)
-        stack.enter_context(workers.threads(settings.workers, ranks.size > 1))
+        stack.enter_context(workers.threads(settings.workers or 1, ranks.size > 1))
         stepper = Stepper(build_model(run, weights), task, settings, device, ranks)
         progress = checkpoints.restore(stepper, *checkpoint) if checkpoint else Progress()
         del weights, checkpoint
@@ -95,7 +95,7 @@ def train(
 
 
 def last_step(settings: Settings, per_epoch: int, step: int, note: Note) -> int:
-    last = settings.steps or per_epoch * (settings.epochs or 0)
+    last = settings.last_step(per_epoch)
     if settings.cooldown_end and settings.cooldown_end < last:
         last = settings.cooldown_end
         note(f"the run ends at step {last}, where the cooldown brings the rate to zero")

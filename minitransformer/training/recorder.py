@@ -11,7 +11,7 @@ from ..data.text import Note
 from ..runs.folder import Folder, Run, Weights, build_model
 from ..support import backend
 from ..support.errors import InputError
-from . import checkpoints, history
+from . import checkpoints, cooldown, history
 from .history import Progress, Result
 from .signals import Interrupted, Signals
 from .step import Stepper
@@ -37,6 +37,7 @@ class Recorder:
     def __post_init__(self) -> None:
         self.settings, self.leads = self.run.training, self.stepper.ranks.rank == 0
         self.valid_every = self.settings.valid_every or self.steps_per_epoch
+        self.cooldown = cooldown.span(self.settings, self.steps_per_epoch)
         self.began = time.perf_counter()
         self.stalled = history.out_of_patience(self.progress.history, self.settings.patience)
 
@@ -122,6 +123,13 @@ class Recorder:
                 self.folder.rewind_metrics(step - 1)
             self.log(save=True)
 
+    def is_due(self, step: int) -> bool:
+        """Whether this step must have a checkpoint."""
+        return step % self.settings.save_every == 0 or self.starts_cooldown(step)
+
+    def starts_cooldown(self, step: int) -> bool:
+        return self.cooldown is not None and step == self.cooldown[0]
+
     def log(self, save: bool) -> None:
         if self.leads:
             self.read_losses()
@@ -134,9 +142,11 @@ class Recorder:
         arrays, about = checkpoints.capture(self.stepper, progress)
         self.check_finite(*arrays.values())
         self.folder.append_metrics(self.line, sync=True)
+        about["cooldown"] = self.cooldown
         self.folder.write_numbered("checkpoints", progress.step, self.run, arrays, **about)
-        kept = self.folder.steps_of("checkpoints")[-settings.keep_checkpoints :]
-        self.folder.prune("checkpoints", set(kept))
+        saved = self.folder.steps_of("checkpoints")
+        kept = {*saved[-settings.keep_checkpoints :], *filter(self.starts_cooldown, saved)}
+        self.folder.prune("checkpoints", kept)
         needed: set[int] = set()
         for step in kept:  # any of them may be resumed
             if past := [r for r in self.with_weights(progress.history) if r.step <= step]:

@@ -16,7 +16,8 @@ from ..support import workers
 from ..support.errors import InputError
 from ..support.fields import as_list
 from ..support.modes import temporarily
-from . import fine_tuning, history, precision, sources
+from . import cooldown, fine_tuning, history, precision, sources
+from .cooldown import Checkpoint
 from .ranks import Ranks
 from .tasks import Task
 
@@ -25,7 +26,7 @@ class Start(NamedTuple):
     run: Run
     task: Task
     weights: Weights | None  # to start from; None for random ones
-    checkpoint: tuple[Weights, dict[str, Any]] | None
+    checkpoint: Checkpoint | None
 
 
 def prepare(
@@ -47,8 +48,6 @@ def prepare(
         given = given if saved else fine_tuning.settings_of(initial, given) | given
     config, settings = final_settings(given, saved, device, ranks)
     precision.prepare(settings.precision, device)
-    if saved and checkpoint:
-        check_snapshots(folder, saved, checkpoint[1]["progress"]["history"], note)
     tokenizer = initial and initial.tokenizer
     task = (
         make_task(settings)
@@ -56,14 +55,13 @@ def prepare(
         else sources.read_task(settings, config, folder, saved, tokenizer, note)
     )
 
-    data = task.data
+    data, per_epoch = task.data, len(task.epoch(0))
     source = saved.model if saved else initial.model.config if initial else None
     config = dataclasses.replace(
         config, vocab_size=source.vocab_size if source else data.tokenizer.size
     )
     if settings.schedule == "cosine" and not settings.cosine_end:  # resuming must not move it
-        last = settings.steps or len(task.epoch(0)) * (settings.epochs or 0)
-        settings = dataclasses.replace(settings, cosine_end=last)
+        settings = dataclasses.replace(settings, cosine_end=settings.last_step(per_epoch))
     if config.positions == "learned" and data.longest > config.max_positions:
         raise InputError(
             f"a sentence of {data.longest} tokens, with its end token, does not fit the "
@@ -77,6 +75,8 @@ def prepare(
     )
     with temporarily(about_to_load, True):  # a model that cannot be built leaves no folder behind
         fine_tuning.freeze(build_model(run), as_list(settings.freeze))
+    if checkpoint:
+        checkpoint = to_resume(folder, run, per_epoch, checkpoint, note)
     folder.write_run(run, tokenizer)
     folder.rewind_metrics(checkpoint[1]["progress"]["step"] if checkpoint else 0)
     weights = {name: x.data for name, x in initial.model.named_parameters()} if initial else None
@@ -106,7 +106,7 @@ def final_settings(
     return config, dataclasses.replace(settings, workers=count, split=split)
 
 
-def latest_checkpoint(folder: Folder, run: Run) -> tuple[Weights, dict[str, Any]] | None:
+def latest_checkpoint(folder: Folder, run: Run) -> Checkpoint | None:
     steps = folder.steps_of("checkpoints")
     if not steps:
         if folder.model.exists():  # it is only ever written after a checkpoint
@@ -117,6 +117,19 @@ def latest_checkpoint(folder: Folder, run: Run) -> tuple[Weights, dict[str, Any]
     except InputError as error:
         advice = f"; remove it to resume from step {steps[-2]}" if len(steps) > 1 else ""
         raise InputError(f"{error}{advice}") from error
+
+
+def to_resume(
+    folder: Folder, run: Run, per_epoch: int, latest: Checkpoint, note: Note
+) -> Checkpoint:
+    """The latest checkpoint or, for a run that is made longer, the last before its cooldown."""
+    reached = latest[1]["progress"]["step"]
+    step = cooldown.step_to_resume(folder, run, per_epoch, latest, note)
+    checkpoint = latest if step == reached else folder.read_numbered("checkpoints", step, run)
+    check_snapshots(folder, run, checkpoint[1]["progress"]["history"], note)
+    if step < reached:
+        cooldown.go_back(folder, reached, step, note)
+    return checkpoint
 
 
 def check_snapshots(folder: Folder, run: Run, rows: list[Any], note: Note) -> None:

@@ -67,7 +67,10 @@ class Translation:
         return self.data.train.batch(rows)
 
     def loss(self, model: Any, batch: batches.Batch) -> Tensor:
-        return model.loss(batch.src, batch.inputs, batch.targets, self.settings.smoothing)
+        src, inputs, s = batch.src, batch.inputs, self.settings
+        if s.word_dropout and model.training:
+            src, inputs = (batches.drop_words(ids, s.word_dropout) for ids in (src, inputs))
+        return model.loss(src, inputs, batch.targets, s.smoothing)
 
     def validate(self, model: Any) -> tuple[float, float]:
         s, valid = self.settings, self.data.valid

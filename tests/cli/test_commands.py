@@ -278,3 +278,5 @@ def test_evaluate_prints_sacrebleus_scores(tmp_path, capsys):
         expected = sacrebleu.corpus_bleu(outputs, [references], tokenize=tokenize).score
         assert expected > 0 and f"BLEU = {expected:.2f}" in out and f"|tok:{tokenize}|" in out
         assert f"chrF2 = {sacrebleu.corpus_chrf(outputs, [references]).score:.2f}" in out
+        bleu = sacrebleu.BLEU(tokenize=tokenize).corpus_score(outputs, [references], 1000)
+        assert f"95% confidence interval: {bleu._mean:.2f} ± {bleu._ci:.2f}" in out and bleu._ci

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minitransformer.data import copy_task
-from minitransformer.data.batches import Corpus, Sentences, fill, fill_evenly
+from minitransformer.data.batches import Corpus, Sentences, drop_words, fill, fill_evenly
+from minitransformer.support.tokens import END, PAD, START, UNKNOWN
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=60)
 
@@ -72,3 +73,11 @@ def test_the_copy_task_validates_on_new_sequences():
         data.tokenizer.decode(row[row > 3]) for row in data.train.src.padded(np.arange(300))
     }
     assert len(long) > 40 and not long & trained_on
+
+
+def test_word_dropout_takes_its_share_and_spares_the_markers():
+    ids = np.tile([START, 7, 8, 9, 10, END, PAD], (5000, 1))
+    dropped = drop_words(ids, 0.2)
+    assert set(dropped[dropped != ids]) == {UNKNOWN}
+    assert (dropped != ids).mean(axis=0) == pytest.approx([0, 0.2, 0.2, 0.2, 0.2, 0, 0], abs=0.02)
+    assert (drop_words(ids, 0.2) != dropped).any()

@@ -84,6 +84,26 @@ def test_best_tokens(size, count, offset):
             assert_close(a, b, 1e-5)
 
 
+def test_best_tokens_names_no_token_twice_when_most_are_ruled_out():
+    logits = np.full((1, 1000), -np.inf, np.float32)
+    logits[0, [0, 5]] = 1, 2
+    log_p, ids = best_tokens(logits, count=4)
+    assert ids[np.isfinite(log_p)].tolist() == [5, 0]
+
+
+@pytest.mark.parametrize("changes", [{}, {"positions": "learned"}, {"window": 2}], ids=str)
+def test_encoding_in_groups_changes_no_logit(changes):
+    model = small_model(**changes).eval()
+    src = padded_ids(np.random.default_rng(0).integers(1, 30, 150).tolist())
+    src[0], src[1] = np.roll(src[0], 3), 0  # padding on the left, and nothing else
+    tgt, shapes = padded_ids([1] * 150), []
+    expected = model(src, tgt).data[:, 0]
+    model.encoder.forward_hooks = (lambda module, inputs, out: shapes.append(out.shape[:2]),)
+    assert_close(cache.CachedDecoder(model, src).step(tgt), expected)
+    rows, lengths = np.transpose(shapes)
+    assert rows.sum() == 150 and rows @ lengths < 0.75 * src.size
+
+
 def test_a_failing_kernel_raises_and_the_switch_avoids_it(monkeypatch):
     def broken(*_, **__):
         raise ZeroDivisionError

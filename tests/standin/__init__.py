@@ -8,6 +8,8 @@ import types
 
 import numpy as np
 
+from benchmarks.race import peak_megabytes
+
 from . import arrays, emulator
 
 
@@ -34,11 +36,14 @@ def make_cupy(gpus=2, capability="90"):
 
     space = types.SimpleNamespace
     cupy.ndarray, cupy.counts, cupy.compute_types = arrays.ndarray, arrays.counts, {}
-    cupy.RawModule = emulator.RawModule
+    cupy.RawModule, cupy.__version__ = emulator.RawModule, "(none)"
+    cupy.get_default_memory_pool = lambda: space(total_bytes=lambda: 1e6 * peak_megabytes())
     cupy.add = space(at=arrays.add_at)
     cupy.cuda = space(
         Device=Device,
-        runtime=space(getDeviceCount=lambda: gpus),
+        runtime=space(
+            getDeviceCount=lambda: gpus, getDeviceProperties=lambda _: {"name": b"The stand-in"}
+        ),
         get_current_stream=lambda: space(
             ptr=0, synchronize=lambda: arrays.counts.update(["waits"])
         ),

@@ -140,6 +140,28 @@ def test_memory_stays_flat_with_the_collector_off():
     assert held[-1] - held[19] < 100_000  # one step's graph is several times this
 
 
+def test_word_dropout_hides_both_inputs_but_no_target_and_only_in_training():
+    seen = []
+    with stepping(word_dropout=0.9) as stepper:
+        stepper.model.loss = lambda *arrays: seen.append(arrays[:3])
+        for model in map(stepper.model.train, (True, False)):
+            stepper.task.loss(model, BATCH)
+    whole = BATCH.src, BATCH.inputs, BATCH.targets
+    assert [list(map(np.array_equal, x, whole)) for x in seen] == [[0, 0, 1], [1, 1, 1]]
+
+
+def test_muon_takes_the_layers_matrices_and_never_waits(cupy):
+    with stepping("cuda", optimizer="muon", word_dropout=0.1, clip_norm=1.0) as stepper:
+        cupy.counts.clear()
+        losses = [stepper.step(BATCH, number) for number in range(6)]
+    assert cupy.counts["waits"] == cupy.counts["float64"] == 0
+    assert float(losses[-1]) < float(losses[0])
+    stacked = {name: stepper.optimizer.matrices.get(x) for name, x in stepper.master.named.items()}
+    assert stacked["decoder.layers.1.multihead_attn.in_proj_weight"] == 3
+    assert stacked["encoder.layers.0.linear1.weight"] == 1
+    assert sum(filter(None, stacked.values())) == 2 * 6 + 2 * 10
+
+
 @pytest.mark.parametrize(
     ("kernels", "precision"), [(False, "fp32"), (True, "fp32"), (True, "bf16")]
 )

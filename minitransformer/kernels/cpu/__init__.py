@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, cache, folding, layers, llama, loss, optim, search
+from . import attention, cache, folding, layers, llama, loss, optim, search, source
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
@@ -23,6 +23,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "squared_norm": optim.squared_norm,
     "append": cache.append,
     "take_rows": cache.take_rows,
+    "encode": source.encode,
     "decoder_layer": folding.decoder_layer,
     "best_tokens": search.best_tokens,
 }

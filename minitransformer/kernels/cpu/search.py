@@ -7,7 +7,7 @@ import numpy as np
 from .common import row_sums, supported
 
 FOLDS = 32
-ROWS = 96  # at a time, so that each is read from memory once
+ROWS = 32  # at a time, so that each is read from memory once
 SAFE_LOGIT = 50  # a row's maximum within this needs no shift to keep its exponentials in range
 
 
@@ -25,17 +25,26 @@ def best_tokens(logits: np.ndarray, *, count: int) -> Any:
         block[:, : FOLDS * width].reshape(-1, FOLDS, width).max(axis=1, out=maxima[some])
         log_sums[some] = log_sum_exp(block, maxima[some], buffer[: len(block)])
 
-    columns = np.sort(np.argpartition(maxima, -count, axis=1)[:, -count:], axis=1)
+    tops, columns = take_best(maxima, count)
+    if np.isneginf(tops).any():  # then some column was taken twice
+        return NotImplemented
+    columns.sort(axis=1)
     folded = (columns[:, None, :] + width * np.arange(FOLDS)[:, None]).reshape(rows, -1)
     rest = np.broadcast_to(np.arange(FOLDS * width, size), (rows, size % FOLDS))
     ids, each = np.concatenate([folded, rest], axis=1), np.arange(rows)
     values = logits.reshape(-1).take(ids + size * each[:, None])
-    best, best_ids = np.empty((rows, count), logits.dtype), np.empty((rows, count), int)
-    for i in range(count):  # so few that this beats a sort
-        place = values.argmax(axis=1)
-        best[:, i], best_ids[:, i] = values[each, place], ids[each, place]
-        values[each, place] = -np.inf
-    return best - log_sums[:, None], best_ids
+    best, places = take_best(values, count)
+    return best - log_sums[:, None], ids[each[:, None], places]
+
+
+def take_best(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Remove each row's largest, and return them with their places. So few beat a partition."""
+    each = np.arange(len(values))
+    best, places = np.empty((len(each), count), values.dtype), np.empty((len(each), count), int)
+    for i in range(count):
+        places[:, i] = place = values.argmax(axis=1)
+        best[:, i], values[each, place] = values[each, place], -np.inf
+    return best, places
 
 
 def log_sum_exp(block: np.ndarray, maxima: np.ndarray, buffer: np.ndarray) -> np.ndarray:

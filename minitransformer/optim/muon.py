@@ -1,0 +1,60 @@
+"""Muon (Jordan et al., 2024): momentum, made orthogonal, for the matrices inside the layers.
+
+A matrix's gradient is mostly a few strong directions. Giving every direction the same step
+lets the weak ones learn too, so fewer updates are needed.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..autograd.tensor import Tensor
+from ..support import workers
+from ..support.backend import Array
+from .optimizers import AdamW
+
+MOMENTUM = 0.95
+QUINTIC = (3.4445, -4.7750, 2.0315)  # five rounds of it take 0.002 to 1 into 0.68 to 1.21
+ADAM_RMS = 0.2  # the usual size of Adam's update, so that one rate serves both (Liu et al., 2025)
+
+
+def orthogonalise(x: Array) -> Array:
+    """For each matrix U·S·Vᵀ of a stack, about U·Vᵀ: an odd polynomial of it changes only S."""
+    if x.shape[-2] > x.shape[-1]:  # so that x·xᵀ is the smaller square
+        return orthogonalise(x.swapaxes(-1, -2)).swapaxes(-1, -2)
+    a, b, c = QUINTIC
+    x = x / (np.sqrt((x * x).sum(axis=(-2, -1), keepdims=True)) + 1e-20)  # now S ≤ 1
+    for _ in range(5):
+        square = x @ x.swapaxes(-1, -2)
+        x = a * x + (b * square + c * (square @ square.swapaxes(-1, -2))) @ x
+    return x
+
+
+class Muon(AdamW):
+    """`matrices` says how many are stacked in each weight: 3 for Q, K and V. AdamW has the rest."""
+
+    def __init__(self, *arguments: Any, matrices: dict[Tensor, int], **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.matrices = matrices
+
+    def update(
+        self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
+    ) -> None:
+        def update_matrix(i: int) -> None:
+            x = live[i]
+            grad, mean = x.grad * scale, self.advance(x)["mean"]
+            mean += (1 - MOMENTUM) * (grad - mean)
+            ahead = grad + MOMENTUM * (mean - grad)  # Nesterov's look at the next mean
+            step = orthogonalise(ahead.reshape(self.matrices[x], -1, x.shape[1]))
+            x.data[...] *= 1 - rates[i] * decays[i]
+            x.data[...] -= (
+                rates[i] * ADAM_RMS * math.sqrt(max(step.shape[1:])) * step.reshape(x.shape)
+            )
+
+        workers.current().map(update_matrix, [i for i, x in enumerate(live) if x in self.matrices])
+        if rest := [
+            row for row in zip(live, rates, decays, strict=True) if row[0] not in self.matrices
+        ]:
+            live, rates, decays = map(list, zip(*rest, strict=True))
+            super().update(live, rates, decays, scale)
