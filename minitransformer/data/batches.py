@@ -1,7 +1,6 @@
 """Token ids kept in arrays, and the batches made from them."""
 
 import array
-import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -110,9 +109,12 @@ def fill(order: np.ndarray, lengths: np.ndarray, tokens: int) -> list[np.ndarray
 def fill_evenly(
     order: np.ndarray, lengths: np.ndarray, tokens: int, workers: int
 ) -> list[np.ndarray]:
-    """Like `fill`, but in batches of about one size, so that no worker is left to finish alone."""
-    tokens = min(tokens, len(order) * int(lengths.max(initial=1)))
-    wanted = -(-len(fill(order, lengths, tokens)) // workers) * workers
-    budgets = range(min(tokens, SMALLEST_BATCH), tokens)
-    i = bisect.bisect_left(budgets, True, key=lambda n: len(fill(order, lengths, n)) <= wanted)
-    return fill(order, lengths, budgets.start + i)
+    """Like `fill`, but in batches of about equal work, so that no worker is left to finish alone.
+
+    Padding costs a search little time, so it is not counted until it would double `tokens`.
+    """
+    work, total = np.cumsum(lengths[order]), int(lengths[order].sum())
+    needed = -(-total // max(tokens, 1))
+    count = max(needed, min(-(-needed // workers) * workers, -(-total // SMALLEST_BATCH)))
+    shares = np.split(order, np.searchsorted(work, np.linspace(0, total, count + 1)[1:-1], "right"))
+    return [rows for share in shares for rows in fill(share, lengths, 2 * tokens)]

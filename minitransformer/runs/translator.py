@@ -34,7 +34,9 @@ class Search:
         2.0, "a translation is cut at this many times its source's tokens", least=0, below=2**10
     )
     max_output_extra: int = field(12, "plus this many", least=1, below=2**20)
-    batch_tokens: int = field(6144, "source tokens times the beam, in one batch", least=1)
+    batch_tokens: int = field(
+        12288, "source tokens times the beam in a batch, less padding", least=1
+    )
     workers: int | None = field(None, "threads; by default one a core, up to 8", least=1)
 
     def __post_init__(self) -> None:

@@ -126,7 +126,10 @@ def test_ctrl_c_cuts_a_validation_short_and_loses_nothing(tmp_path, monkeypatch,
 @posix_only
 def test_ctrl_c_while_loading_prints_no_traceback(tmp_path):
     (tmp_path / "tqdm.py").write_text("import os; os.kill(os.getpid(), 2)")
-    done = spawn(command("check"), cwd=tmp_path)
+    # A shell's background job would hand down its deafness to Ctrl-C.
+    done = spawn(
+        command("check"), cwd=tmp_path, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)
+    )
     assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
 
 

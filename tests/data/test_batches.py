@@ -49,6 +49,17 @@ def test_even_batches_come_in_a_multiple_of_the_workers():
     assert [len(rows) for rows in fill(order, lengths, 4000)] == [400, 400, 100]
     assert [len(rows) for rows in fill_evenly(order, lengths, 4000, 2)] == [225] * 4
     assert [len(rows) for rows in fill_evenly(order[:20], lengths, 4000, 2)] == [20]
+    assert fill_evenly(order[:0], lengths, 4000, 2) == []
+    assert [len(rows) for rows in fill_evenly(order[:3], lengths, 0, 2)] == [1] * 3
+
+
+def test_even_batches_share_the_real_tokens_and_bound_the_padding():
+    order, lengths = np.arange(400), np.repeat([10, 30], [300, 100])
+    assert [len(rows) for rows in fill_evenly(order, lengths, 8000, 2)] == [300, 100]
+    lengths[-1] = 1000
+    batches = fill_evenly(order, lengths, 8000, 2)
+    assert max(len(rows) * lengths[rows].max() for rows in batches) <= 2 * 8000
+    assert np.array_equal(np.concatenate(batches), order)
 
 
 def test_the_copy_task():
