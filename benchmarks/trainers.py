@@ -81,7 +81,12 @@ class Torch:
         torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
         half = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
         self.scaler = torch.amp.GradScaler(kind, enabled=precision == "fp16")
-        self.adam = torch.optim.Adam(self.model.parameters(), 0.0, (0.9, 0.98), 1e-9, fused=True)
+        weights, decay = list(self.model.parameters()), self.settings.decay
+        groups = [
+            {"params": [x for x in weights if x.ndim > 1], "weight_decay": decay},
+            {"params": [x for x in weights if x.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.adam = torch.optim.AdamW(groups, 0.0, (0.9, 0.98), 1e-9, fused=True)
 
         def loss(src: Any, inputs: Any, targets: Any) -> Any:
             with torch.autocast(kind, half, enabled=half is not None):
@@ -106,9 +111,8 @@ class Torch:
     def train(self, numbers: list[int]) -> float:
         for i in numbers:
             self.steps += 1
-            self.adam.param_groups[0]["lr"] = self.settings.rate(
-                self.steps, self.model.config.d_model
-            )
+            for group in self.adam.param_groups:
+                group["lr"] = self.settings.rate(self.steps, self.model.config.d_model)
             self.adam.zero_grad()
             loss = self.loss_of(self.job.batches[i])
             self.scaler.scale(loss).backward()

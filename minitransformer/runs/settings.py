@@ -46,7 +46,7 @@ class Settings:
     smoothing: float = field(0.1, "label smoothing", least=0, below=1)
     word_dropout: float = field(0.0, "the share of input tokens read as unknown", least=0, below=1)
     optimizer: str = field(
-        "adam", "adamw and muon decay weights", choices=("adam", "adamw", "muon")
+        "adam", "adamw and muon decay weights; tiny takes adamw", choices=("adam", "adamw", "muon")
     )
     weight_decay: float | None = field(None, "adamw's and muon's; by default 0.1", least=0)
     beta2: float = field(0.98, "how slowly the optimizer's squares change", least=0, below=1)
@@ -54,7 +54,7 @@ class Settings:
         "noam", "how the rate falls after the warm-up", choices=("noam", "cosine")
     )
     lr: float | None = field(None, "the peak rate, in place of lr_factor", above=0)
-    lr_factor: float | None = field(0.7, "the Noam schedule's factor", above=0)
+    lr_factor: float | None = field(0.7, "the Noam schedule's factor; tiny takes 1", above=0)
     cosine_end: int | None = field(None, "where the cosine ends; by default, with the run", least=1)
     warmup: int = field(400, "steps over which the rate rises", least=1, below=2**62)
     cooldown: float | None = field(
@@ -96,6 +96,11 @@ class Settings:
             raise InputError("weight_decay needs optimizer adamw or muon")
         if self.cosine_end and self.schedule != "cosine":
             raise InputError("cosine_end needs schedule cosine")
+
+    @property
+    def decay(self) -> float:
+        default = 0.0 if self.optimizer == "adam" else 0.1
+        return default if self.weight_decay is None else self.weight_decay
 
     def last_step(self, per_epoch: int) -> int:
         return self.steps or per_epoch * (self.epochs or 0)
@@ -140,6 +145,8 @@ FOR_PAIRS = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "co
 FOR_PAIRS |= {"max_length", "bleu_tokenize", "encoder_layers", "word_dropout"}
 FOR_TEXT = {"text", "valid_text", "tokenizer", "context"}
 
+# For the default translator, on which they were tuned. Post-norm keeps the gentler rate.
+TINY_TRANSLATOR = {"optimizer": "adamw", "lr_factor": 1.0}
 # Defaults for a language model, and for any that starts from trained weights.
 LANGUAGE = {"preset": "gpt", "smoothing": 0.0, "optimizer": "adamw", "schedule": "cosine"}
 LANGUAGE |= {"steps": 2000, "batch_tokens": 768, "lr": 0.003, "warmup": 100, "beta2": 0.99}
@@ -178,6 +185,8 @@ def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
     defaults = LANGUAGE if given.get("text") else {}
     preset = str((defaults | given).get("preset", Settings.preset))
     tuning = (FINE_TUNING_TEXT if defaults else FINE_TUNING) if given.get("init") else {}
+    if preset == "tiny" and not defaults and not tuning and given.get("norm_first", True):
+        defaults = TINY_TRANSLATOR
     values = merge(defaults, SCHEDULES.get(preset, {}), tuning, given)
     if values.get("schedule", "noam") == "noam" and not values.get("cooldown_end"):
         values.setdefault("cooldown", COOLDOWN)

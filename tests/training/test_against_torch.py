@@ -37,8 +37,9 @@ def summed_loss(model, batch):
     return dense_kl(logits, batch.targets, SMOOTHING) * batch.tokens
 
 
-def torch_loop(model, corpus):
-    adam = torch.optim.Adam(model.parameters(), 0.0, (0.9, 0.98), 1e-9)
+def torch_loop(model, corpus, decay):
+    groups = [{"params": x, "weight_decay": decay * (x.ndim > 1)} for x in model.parameters()]
+    adam = torch.optim.AdamW(groups, 0.0, (0.9, 0.98), 1e-9)
     order = (rows for epoch in itertools.count() for rows in corpus.epoch([SEED, 0, epoch, 1], 200))
     for step, rows in zip(range(1, STEPS + 1), order, strict=False):
         batch, total = corpus.batch(rows), 0.0
@@ -49,13 +50,16 @@ def torch_loop(model, corpus):
             (loss / batch.tokens).backward()
             total += loss.item()
         torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
-        adam.param_groups[0]["lr"] = rate(step)
+        for group in adam.param_groups:
+            group["lr"] = rate(step)
         adam.step()
         yield total, batch.tokens
 
 
-@pytest.mark.parametrize("flag", ["--kernels", "--no-kernels"])
-def test_the_real_loop_is_the_plain_one(tmp_path, monkeypatch, flag):
+@pytest.mark.parametrize(
+    ("flag", "decay"), [("--kernels", 0.1), ("--no-kernels", 0.1), ("--optimizer=adam", 0.0)]
+)
+def test_the_real_loop_is_the_plain_one(tmp_path, monkeypatch, flag, decay):
     valid = write_corpus(tmp_path, 40, 1, "valid")
     settings = {"seed": SEED, "steps": STEPS, "smoothing": SMOOTHING, "clip_norm": CLIP}
     settings |= {"lr_factor": 0.3, "warmup": 4, "cooldown_start": 8, "cooldown_end": STEPS}
@@ -72,7 +76,8 @@ def test_the_real_loop_is_the_plain_one(tmp_path, monkeypatch, flag):
     config = ours.model.config
     theirs = TorchTransformer(config).load(mt.Transformer(config).state_dict())
     monkeypatch.setattr(torch.nn.functional, "dropout", our_dropout)
-    totals = np.array([(0, 0), *torch_loop(theirs, corpus_of(number_pairs(120)))]).cumsum(axis=0)
+    updates = torch_loop(theirs, corpus_of(number_pairs(120)), decay)
+    totals = np.array([(0, 0), *updates]).cumsum(axis=0)
 
     steps = [line["step"] for line in lines]
     assert steps == [1, *range(2, STEPS + 1, 2)] and lines[-1]["epoch"] >= 2

@@ -15,6 +15,7 @@ import safetensors.numpy
 import minitransformer as mt
 from minitransformer.runs import files
 from minitransformer.runs.folder import Folder
+from minitransformer.runs.settings import resolve
 from minitransformer.training import history
 from minitransformer.training.history import Result
 from minitransformer.training.step import Stepper
@@ -264,21 +265,39 @@ def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     args = ["--out", tmp_path / "run", "--pairs", tmp_path / "pairs.tsv", "--device", "cpu"]
     assert run("train", *args, "--resume", "--steps", last["step"] + 2) == 0
     assert Folder(tmp_path / "run").read_metrics()[-1]["loss"] < last["loss"] + 0.3
-    assert Folder(tmp_path / "run").read_run().training.cooldown is None
+    resumed = Folder(tmp_path / "run").read_run().training
+    assert (resumed.cooldown, resumed.optimizer) == (None, "adam")  # not a new run's defaults
 
 
 def rates(path):
     return {line["step"]: line["lr"] for line in Folder(path).read_metrics()}
 
 
+@pytest.mark.parametrize(
+    ("given", "decay", "factor"),
+    [
+        ({}, 0.1, 1.0),
+        ({"optimizer": "adam", "lr_factor": 0.2}, 0.0, 0.2),
+        ({"norm_first": False}, 0.0, 0.7),
+        ({"preset": "small"}, 0.0, 0.7),
+        ({"init": "any"}, 0.0, None),
+        ({"preset": "tiny", "text": "any"}, 0.1, None),
+    ],
+    ids=str,
+)
+def test_the_tuned_defaults_are_the_tiny_translators_alone(given, decay, factor):
+    _, settings = resolve(given)
+    assert (settings.decay, settings.lr_factor) == (decay, factor)
+
+
 def test_a_new_run_cools_down_over_its_last_two_fifths(tmp_path):
     for out, extra in {"run": {}, "none": {"cooldown": 0}, "late": {"warmup": 17}}.items():
         assert run(*train_args(tmp_path, out, steps=20, log_every=1, **extra)) == 0
     cooled, plain, late = (rates(tmp_path / out) for out in ("run", "none", "late"))
-    assert plain == pytest.approx({s: mt.optim.noam_rate(s, 16, 0.7, 10) for s in range(1, 21)})
+    assert plain == pytest.approx({s: mt.optim.noam_rate(s, 16, 1.0, 10) for s in range(1, 21)})
     assert cooled == pytest.approx({s: x * min(1, (21 - s) / 8) for s, x in plain.items()})
-    assert late[17] == pytest.approx(mt.optim.noam_rate(17, 16, 0.7, 17))
-    assert late[20] == pytest.approx(mt.optim.noam_rate(20, 16, 0.7, 17) / 3)
+    assert late[17] == pytest.approx(mt.optim.noam_rate(17, 16, 1.0, 17))
+    assert late[20] == pytest.approx(mt.optim.noam_rate(20, 16, 1.0, 17) / 3)
 
 
 @pytest.mark.parametrize("extra", [{}, {"optimizer": "muon", "word_dropout": 0.2}], ids=str)
