@@ -31,7 +31,7 @@ TRICKS = {
     "kernels, without LayerNorm's": (Ours, True, ("layer_norm",)),
     "kernels, without linear's": (Ours, True, ("linear",)),
     "kernels, without ReLU's and dropout's": (Ours, True, ("activation", "dropout", "add_dropout")),
-    "kernels, without Adam's and the embedding's": (Ours, True, ("adam_for_each", "embedding")),
+    "kernels, without Adam's": (Ours, True, ("adam_for_each",)),
     "torch eager, keeping freed memory": (Torch, False, True),
 }
 STEPS = {"tiny": 6, "small": 3}  # in each turn on a CPU; larger models take one
@@ -122,6 +122,11 @@ def measure(args: argparse.Namespace, preset: str, corpus: Corpus, vocab_size: i
         for name, took in seconds.items()
     ]
     header = [preset, "Target tokens/s", "Speed over torch", "Peak MB", "Share of peak"]
+    if args.tricks:  # torch's own noise would hide a small trick
+        header.append("Time over ours, kernels")
+        for line, took in zip(lines, seconds.values(), strict=True):
+            pairs = zip(took, seconds["ours, kernels"], strict=True)
+            line.append(race.spread([a / b for a, b in pairs]))
     against = ""
     if args.compile:
         pairs = zip(seconds["torch.compile"], seconds["ours, kernels"], strict=True)

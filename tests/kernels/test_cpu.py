@@ -60,12 +60,6 @@ def test_a_window_computes_a_linear_number_of_scores():
     assert scores(8192) < 8.6 * scores(1024)
 
 
-def test_a_large_linear_layer_skips_only_rows_with_no_gradient():
-    upstream = np.ones((10, 512), np.float32)
-    upstream[2:5] = upstream[7, :-1] = 0
-    compare(lambda *inputs: F.linear(*inputs) * upstream, [(10, 512), (512, 512), (512,)])
-
-
 @pytest.mark.parametrize("scale", [0.5, 8.0], ids=["unshifted", "shifted"])
 def test_the_fused_loss_over_several_blocks(scale):
     targets = RNG.integers(0, 40, 1300)

@@ -7,7 +7,6 @@ from . import attention, cache, folding, layers, llama, loss, optim, search, sou
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
-    "embedding": layers.embedding,
     "layer_norm": layers.layer_norm,
     "dropout": layers.dropout,
     "add_dropout": layers.add_dropout,

@@ -12,7 +12,6 @@ from ...support import streams
 from .common import averager, column_sums, supported
 
 FEW_ROWS = 64
-LARGE_WEIGHT = 1 << 18  # elements; below this, copying a row costs about what multiplying it does
 
 
 def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
@@ -26,16 +25,8 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
 
     def pullback(grad: np.ndarray) -> tuple[Any, ...]:
         dy = grad.reshape(-1, len(weight))
-        if not all(wanted):
-            dx = (dy @ weight).reshape(shape) if wanted[0] else None
-            return dx, dy.T @ x if wanted[1] else None, None if bias is None else column_sums(dy)
-        rows = nonzero_rows(dy) if weight.size >= LARGE_WEIGHT else None
-        if rows is None:
-            dx, dweight = dy @ weight, dy.T @ x
-        else:
-            dy, dx = dy[rows], np.zeros_like(x)
-            dx[rows], dweight = dy @ weight, dy.T @ x[rows]
-        return dx.reshape(shape), dweight, None if bias is None else column_sums(dy)
+        dx = (dy @ weight).reshape(shape) if wanted[0] else None
+        return dx, dy.T @ x if wanted[1] else None, None if bias is None else column_sums(dy)
 
     return y.reshape(*shape[:-1], len(weight)), pullback
 
@@ -45,30 +36,6 @@ def product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     if 1 < len(x) <= FEW_ROWS and weight.shape[1] >= 8 * len(x):
         return np.ascontiguousarray((weight @ x.T).T)
     return x @ weight.T
-
-
-def nonzero_rows(dy: np.ndarray) -> np.ndarray | None:
-    """The rows to keep, if enough are all zeros to pay for the copying. Padding's rows are."""
-    keep: Any = dy[:, :16].any(axis=1)
-    keep[~keep] = dy[~keep].any(axis=1)
-    return np.flatnonzero(keep) if keep.mean() < 0.95 else None
-
-
-def embedding(weight: np.ndarray, *, ids: np.ndarray, padding_idx: int | None) -> Any:
-    if not supported(weight) or not ids.size:
-        return NotImplemented
-
-    def pullback(grad: np.ndarray) -> tuple[np.ndarray]:
-        # np.add.at is only fast in one dimension, so give it the place of every element.
-        width = weight.shape[1]
-        places = ids.reshape(-1, 1) * width + np.arange(width)
-        dweight = np.zeros(weight.shape, weight.dtype)
-        np.add.at(dweight.reshape(-1), places.reshape(-1), grad.reshape(-1))
-        if padding_idx is not None:
-            dweight[padding_idx] = 0
-        return (dweight,)
-
-    return weight.take(ids, axis=0), pullback
 
 
 def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: float) -> Any:
