@@ -18,7 +18,7 @@ TARGETS = [
     ("base: peak memory over torch's", "base", MEMORY, "1", "0.7"),
     ("The copy task: right of 1,000", "copy", r"copied (\d+) of 1000", "1000", ""),
     ("The copy task, kernels already compiled", "copy", SECONDS, "5 s", "2 s"),
-    ("German to English, 10 epochs: BLEU", "bleu", r"BLEU = ([\d.]+)", "a CPU's seeds", ""),
+    ("German to English, 10 epochs: BLEU", "bleu", r"BLEU = ([\d.]+)", "41.0 to 41.4", ""),
     ("German to English, 10 epochs", "train", SECONDS, "", "60 s"),
 ]
 
