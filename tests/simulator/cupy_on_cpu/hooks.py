@@ -1,0 +1,54 @@
+"""Connects the simulator to CuPy as CuPy is imported. Until then, nothing happens."""
+
+import importlib
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from typing import Any
+
+from .compiler import CACHE
+from .device import device
+from .nvrtc import hand_over_ptx
+
+CUBLAS = "cupy_backends.cuda.libs.cublas"
+WITH_CUDA_INSIDE = ("cupy_backends.cuda.api.runtime", "cupy.cuda.cub", "cupy.cuda.thrust")
+
+
+class CupyLoader(SourceFileLoader):
+    def exec_module(self, module: Any) -> None:
+        device()
+        super().exec_module(module)
+        hand_over_ptx()
+        importlib.import_module(CUBLAS)  # before CuPy goes looking for the real library
+        if os.environ.get("CUPY_ON_CPU_STRICT"):
+            module.cuda.set_allocator(None)
+
+
+class Watcher:
+    """Acts as Python is about to import CuPy, or one of its modules that holds CUDA code."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in ("cupy", CUBLAS, *WITH_CUDA_INSIDE):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if not spec or not spec.origin:
+            return None
+        from . import linking  # it imports NumPy, which must wait until a program has set it up
+
+        if name == "cupy":
+            spec.loader = CupyLoader(name, spec.origin)
+        elif name == CUBLAS:
+            linking.provide_cublas(spec.origin)
+        else:
+            linking.patch_extension(spec.origin)
+        return spec
+
+
+def install() -> None:
+    if Watcher in sys.meta_path:
+        return
+    if "cupy" in sys.modules:
+        raise RuntimeError("cupy-on-cpu must be installed before CuPy is imported")
+    os.environ["CUPY_CACHE_DIR"] = str(CACHE / "nvrtc")  # these are not a real GPU's binaries
+    sys.meta_path.insert(0, Watcher)

@@ -1,0 +1,70 @@
+// The calls that CuPy makes to the CUDA driver and runtime, answered on the host.
+// The .cpp files here are compiled as one. A function leaves out last parameters that it ignores.
+#pragma once
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csetjmp>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kernel.h"
+
+#define API extern "C"
+#define SAME(name, as) API int name() __attribute__((alias(#as)));
+
+// The driver and the runtime give these the same numbers.
+enum Status {
+  SUCCESS = 0,
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  NO_DEVICE = 100,
+  INVALID_DEVICE = 101,
+  INVALID_PTX = 218,
+  ILLEGAL_STATE = 401,
+  NOT_FOUND = 500,
+  ILLEGAL_ADDRESS = 700,
+  LAUNCH_OUT_OF_RESOURCES = 701,
+  NOT_SUPPORTED = 801,
+  STREAM_CAPTURE_UNSUPPORTED = 900,
+  STREAM_CAPTURE_INVALIDATED = 901,
+  STREAM_CAPTURE_MERGE = 902,
+  STREAM_CAPTURE_UNMATCHED = 903,
+  STREAM_CAPTURE_UNJOINED = 904,
+  STREAM_CAPTURE_ISOLATION = 905,
+  STREAM_CAPTURE_IMPLICIT = 906,
+  CAPTURED_EVENT = 907,
+};
+
+// device.py has the same fields, in the same order.
+struct Settings {
+  long gpus, arch, megabytes, backward;
+};
+struct Counts {
+  long launches, float64, products, cub, uploads, downloads, copies, memsets;
+  long waits, mallocs, recorded, graphs;
+};
+
+extern "C" {
+Settings settings;
+Counts counts;
+}
+
+static thread_local int current_gpu;
+
+// Work runs as it is submitted, unless its stream is capturing. It returns a Status.
+struct Stream;
+typedef std::function<int()> Work;
+static int submit(Stream* stream, long& count, const Work& work);
+static int forbid_capture(Stream* stream);

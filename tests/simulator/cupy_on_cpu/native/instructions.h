@@ -1,0 +1,123 @@
+// What translated kernels call: the parts of an instruction that need more than an expression.
+// The file that includes this has defined `statics`, its module's global variables.
+#include "kernel.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define CAST(from, to, x) ((union { from a; to b; }){x}).b
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+// Addresses
+
+static __attribute__((noinline, cold)) void refuse(Block* B, u64 address, u32 size) {
+  if (address % size) B->fault("misaligned address", address);
+  if (address - (u64)statics >= sizeof statics) B->fault("illegal global address", address);
+}
+
+INLINE u64 at_global(Block* B, u64 address, u32 size) {
+  u64 i = address - ARENA;
+  if (address % size || i >= ARENA_SIZE || i % 256 + size > VALID[i / 256])
+    refuse(B, address, size);
+  return address;
+}
+
+INLINE u64 at_shared(Block* B, u32 address, u32 size) {
+  if (address % size || (u64)address + size > B->shared_size)
+    B->fault("illegal shared address", address);
+  return (u64)B->shared + address;
+}
+
+INLINE u64 at_param(Block* B, u64 address, u32 size) {
+  if (address < (u64)B->params || address + size > (u64)B->params + B->params_size)
+    B->fault("illegal parameter address", address);
+  return address;
+}
+
+// Local and shared memory and the parameters all lie above the arena.
+INLINE u64 at_generic(Block* B, u64 address, u32 size) {
+  return address < ARENA + ARENA_SIZE ? at_global(B, address, size) : address;
+}
+
+// Between bits and floats. "ftz" flushes a subnormal number to zero.
+
+INLINE u32 flush(u32 x) { return x & 0x7f800000 ? x : x & 0x80000000; }
+
+#define from_f16(x) ((float)CAST(u16, _Float16, x))
+#define from_bf16(x) CAST(u32, float, (u32)(x) << 16)
+#define from_f32(x) CAST(u32, float, x)
+#define from_f32_ftz(x) from_f32(flush(x))
+#define from_f64(x) CAST(u64, double, x)
+#define to_f16(x) CAST(_Float16, u16, x)
+#define to_f32(x) CAST(float, u32, x)
+#define to_f32_ftz(x) flush(to_f32(x))
+#define to_f64(x) CAST(double, u64, x)
+
+// Rounding toward zero ('z'), minus infinity ('m') or plus infinity ('p').
+#define DIRECTED(name, type, wider, next)                                   \
+  INLINE type name(wider x, char mode) {                                    \
+    type nearest = x;                                                       \
+    if (mode == 'z') mode = x < 0 ? 'p' : 'm';                              \
+    if (mode == 'm' && nearest > x) return next(nearest, -__builtin_inf()); \
+    if (mode == 'p' && nearest < x) return next(nearest, __builtin_inf());  \
+    return nearest;                                                         \
+  }
+DIRECTED(directed_f32, float, double, __builtin_nextafterf)
+DIRECTED(directed_f64, double, __float128, __builtin_nextafter)
+
+INLINE u16 to_bf16(double x) {
+  if (x != x) return 0x7fff;
+  // An inexact float32 is made odd, so that rounding it again is the same as rounding once.
+  float nearest = x;
+  u32 bits = nearest == x ? to_f32(nearest) : to_f32(directed_f32(x, 'z')) | 1;
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static inline u32 permute(u64 bytes, u32 picks) {
+  u32 out = 0;
+  for (int i = 0; i < 4; i++, picks >>= 4) {
+    s8 byte = bytes >> (picks & 7) * 8;
+    out |= (u32)(u8)(picks & 8 ? byte >> 7 : byte) << i * 8;
+  }
+  return out;
+}
+
+// Threads that work together
+
+#define WAIT(n, why) T->resume = n; return why; resume_##n:;
+#define MEET(n, lanes, ...) T->offer = (Offer){{__VA_ARGS__}}; T->mask = lanes; WAIT(n, AT_WARP)
+#define OFFERED(lane) B->offers[lane].words[0]
+
+// The lane that a shuffle reads. The mode is 'u' (up), 'd' (down), 'b' (butterfly) or 'i' (index).
+INLINE u32 shuffle_lane(char mode, int lane, int b, int c, u8* in_range) {
+  int segment = c >> 8 & 31;
+  int first = lane & segment, last = first | (c & 31 & ~segment);
+  b &= 31;
+  int other = mode == 'u' ? lane - b : mode == 'd' ? lane + b : lane ^ b;
+  if (mode == 'i') other = first | (b & ~segment);
+  *in_range = mode == 'u' ? other >= last : other <= last;
+  return *in_range ? other : lane;
+}
+
+static inline u32 ballot(Block* B, u32 mask) {
+  u32 votes = 0;
+  for (int lane = 0; lane < 32; lane++) votes |= (OFFERED(lane) & 1) << lane;
+  return votes & mask & B->present;
+}
+
+// Element i of this lane's share of A·B + C, where A is 16 x 16 and B is 16 x 8.
+// Each lane has offered four words of A and two of B, with two numbers in each word.
+// The four lanes of group g hold rows g and g + 8 of A and of the result, and column g of B.
+static inline u32 mma(Thread* T, Block* B, int is_bf16, int i, u32 c) {
+  if (~B->present) B->fault("mma without the whole warp", B->present);
+  int lower = i / 2, column = T->laneid % 4 * 2 + i % 2;
+  const Offer* of_row = B->offers + T->laneid / 4 * 4;
+  const Offer* of_column = B->offers + column * 4;
+  float sum = from_f32(c);
+  for (int k = 0; k < 16; k++) {
+    int member = k % 8 / 2, half = k / 8, shift = k % 2 * 16;
+    u16 a = of_row[member].words[2 * half + lower] >> shift;
+    u16 b = of_column[member].words[4 + half] >> shift;
+    sum += is_bf16 ? from_bf16(a) * from_bf16(b) : from_f16(a) * from_f16(b);
+  }
+  return to_f32(sum);
+}
