@@ -10,18 +10,16 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
-from ctypes import c_char_p, c_long, c_void_p
+from ctypes import c_long, c_void_p
 from typing import Any
 
 from .compiler import NATIVE, build
-from .ptx import translate
 
 DEFAULTS = {"gpus": 1, "arch": 80, "megabytes": 8192, "backward": 0}
 COUNTS = (
     *("launches", "float64", "products", "cub", "uploads", "downloads", "copies", "memsets"),
     *("waits", "mallocs", "recorded", "graphs"),
 )
-KERNEL_FLAGS = "-O1 -march=native -fwrapv -fno-strict-aliasing -fno-math-errno -ffp-contract=off"
 ILLEGAL_ADDRESS = 700
 
 callbacks: list[Any] = []  # C holds only their addresses
@@ -52,7 +50,6 @@ def device() -> ctypes.CDLL:
     library.redirect.argtypes = c_void_p, c_void_p
     if not library.reserve_arena():
         raise OSError("cupy-on-cpu could not reserve its device memory")
-    c_void_p.in_dll(library, "load_ptx").value = address_of(callback(load_ptx, c_char_p))
     for name, default in DEFAULTS.items():
         value = int(os.environ.get(f"CUPY_ON_CPU_{name.upper()}", default))
         setattr(Settings.in_dll(library, "settings"), name, value)
@@ -101,15 +98,6 @@ def callback(function: Callable[..., int | None], *types: Any) -> Any:
 
     callbacks.append(ctypes.CFUNCTYPE(ctypes.c_int64, *types)(guarded))
     return callbacks[-1]
-
-
-def load_ptx(text: bytes) -> int:
-    try:
-        source = translate(text.decode())
-    except NotImplementedError as error:
-        print(f"cupy-on-cpu does not know {error}", file=sys.stderr)
-        return 0
-    return build(source, "c", *KERNEL_FLAGS.split(), "-lm")._handle
 
 
 def run_submitted(ticket: int) -> int:

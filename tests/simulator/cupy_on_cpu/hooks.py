@@ -7,7 +7,6 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
 from .compiler import CACHE
-from .device import device
 from .nvrtc import hand_over_ptx
 
 CUBLAS = "cupy_backends.cuda.libs.cublas"
@@ -16,7 +15,6 @@ WITH_CUDA_INSIDE = ("cupy_backends.cuda.api.runtime", "cupy.cuda.cub", "cupy.cud
 
 class CupyLoader(SourceFileLoader):
     def exec_module(self, module: Any) -> None:
-        device()
         super().exec_module(module)
         hand_over_ptx()
         importlib.import_module(CUBLAS)  # before CuPy goes looking for the real library
@@ -34,9 +32,11 @@ class Watcher:
         spec = PathFinder.find_spec(name, path)
         if not spec or not spec.origin:
             return None
-        from . import linking  # it imports NumPy, which must wait until a program has set it up
+        # These import NumPy, which must wait until the program has chosen its BLAS threads.
+        from . import linking, modules
 
         if name == "cupy":
+            modules.connect()
             spec.loader = CupyLoader(name, spec.origin)
         elif name == CUBLAS:
             linking.provide_cublas(spec.origin)

@@ -2,7 +2,6 @@
 // The .cpp files here are compiled as one. A function leaves out last parameters that it ignores.
 #pragma once
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -16,7 +15,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <string>
 #include <vector>
 
 #include "kernel.h"
@@ -60,6 +58,11 @@ extern "C" {
 Settings settings;
 Counts counts;
 }
+
+struct Function {
+  const Kernel* kernel;
+  u8* globals;
+};
 
 static thread_local int current_gpu;
 

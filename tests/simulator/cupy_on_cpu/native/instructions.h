@@ -1,40 +1,37 @@
 // What translated kernels call: the parts of an instruction that need more than an expression.
-// The file that includes this has defined `statics`, its module's global variables.
 #include "kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
+// gcc takes far longer over a kernel than the kernel takes to run, if its branches are inlined.
+#define CALLED static __attribute__((noinline))
 #define CAST(from, to, x) ((union { from a; to b; }){x}).b
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 // Addresses
 
-static __attribute__((noinline, cold)) void refuse(Block* B, u64 address, u32 size) {
-  if (address % size) B->fault("misaligned address", address);
-  if (address - (u64)statics >= sizeof statics) B->fault("illegal global address", address);
-}
-
-INLINE u64 at_global(Block* B, u64 address, u32 size) {
+CALLED u64 at_global(Block* B, u64 address, u32 size) {
   u64 i = address - ARENA;
-  if (address % size || i >= ARENA_SIZE || i % 256 + size > VALID[i / 256])
-    refuse(B, address, size);
+  if (address & (size - 1)) B->fault("misaligned address", address);
+  if (i >= ARENA_SIZE || i % 256 + size > VALID[i / 256])
+    B->fault("illegal global address", address);
   return address;
 }
 
-INLINE u64 at_shared(Block* B, u32 address, u32 size) {
-  if (address % size || (u64)address + size > B->shared_size)
+CALLED u64 at_shared(Block* B, u32 address, u32 size) {
+  if (address & (size - 1) || (u64)address + size > B->shared_size)
     B->fault("illegal shared address", address);
   return (u64)B->shared + address;
 }
 
-INLINE u64 at_param(Block* B, u64 address, u32 size) {
+CALLED u64 at_param(Block* B, u64 address, u32 size) {
   if (address < (u64)B->params || address + size > (u64)B->params + B->params_size)
     B->fault("illegal parameter address", address);
   return address;
 }
 
 // Local and shared memory and the parameters all lie above the arena.
-INLINE u64 at_generic(Block* B, u64 address, u32 size) {
+CALLED u64 at_generic(Block* B, u64 address, u32 size) {
   return address < ARENA + ARENA_SIZE ? at_global(B, address, size) : address;
 }
 
@@ -64,7 +61,7 @@ INLINE u32 flush(u32 x) { return x & 0x7f800000 ? x : x & 0x80000000; }
 DIRECTED(directed_f32, float, double, __builtin_nextafterf)
 DIRECTED(directed_f64, double, __float128, __builtin_nextafter)
 
-INLINE u16 to_bf16(double x) {
+CALLED u16 to_bf16(double x) {
   if (x != x) return 0x7fff;
   // An inexact float32 is made odd, so that rounding it again is the same as rounding once.
   float nearest = x;
@@ -72,7 +69,7 @@ INLINE u16 to_bf16(double x) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-static inline u32 permute(u64 bytes, u32 picks) {
+CALLED u32 permute(u64 bytes, u32 picks) {
   u32 out = 0;
   for (int i = 0; i < 4; i++, picks >>= 4) {
     s8 byte = bytes >> (picks & 7) * 8;
@@ -84,11 +81,11 @@ static inline u32 permute(u64 bytes, u32 picks) {
 // Threads that work together
 
 #define WAIT(n, why) T->resume = n; return why; resume_##n:;
-#define MEET(n, lanes, ...) T->offer = (Offer){{__VA_ARGS__}}; T->mask = lanes; WAIT(n, AT_WARP)
+#define MEET(n, lanes) T->mask = lanes; WAIT(n, AT_WARP)
 #define OFFERED(lane) B->offers[lane].words[0]
 
 // The lane that a shuffle reads. The mode is 'u' (up), 'd' (down), 'b' (butterfly) or 'i' (index).
-INLINE u32 shuffle_lane(char mode, int lane, int b, int c, u8* in_range) {
+CALLED u32 shuffle_lane(char mode, int lane, int b, int c, u8* in_range) {
   int segment = c >> 8 & 31;
   int first = lane & segment, last = first | (c & 31 & ~segment);
   b &= 31;
@@ -98,7 +95,7 @@ INLINE u32 shuffle_lane(char mode, int lane, int b, int c, u8* in_range) {
   return *in_range ? other : lane;
 }
 
-static inline u32 ballot(Block* B, u32 mask) {
+CALLED u32 ballot(Block* B, u32 mask) {
   u32 votes = 0;
   for (int lane = 0; lane < 32; lane++) votes |= (OFFERED(lane) & 1) << lane;
   return votes & mask & B->present;
@@ -107,7 +104,7 @@ static inline u32 ballot(Block* B, u32 mask) {
 // Element i of this lane's share of A·B + C, where A is 16 x 16 and B is 16 x 8.
 // Each lane has offered four words of A and two of B, with two numbers in each word.
 // The four lanes of group g hold rows g and g + 8 of A and of the result, and column g of B.
-static inline u32 mma(Thread* T, Block* B, int is_bf16, int i, u32 c) {
+CALLED u32 mma(Thread* T, Block* B, int is_bf16, int i, u32 c) {
   if (~B->present) B->fault("mma without the whole warp", B->present);
   int lower = i / 2, column = T->laneid % 4 * 2 + i % 2;
   const Offer* of_row = B->offers + T->laneid / 4 * 4;

@@ -36,6 +36,7 @@ typedef struct {
   u32 ctaid[3], nctaid[3], ntid[3];
   u8* shared;
   u32 shared_size;
+  u8* globals;  // the module's own variables
   u8* params;
   u32 params_size;
   u32 present;  // the lanes of the running warp that have met

@@ -1,10 +1,6 @@
 // Running a kernel: one block at a time, and in a block one thread at a time until it waits.
 #include "device.h"
 
-extern "C" {
-void* (*load_ptx)(const char*);  // set by device.py; returns a handle for dlsym
-}
-
 static std::mutex launch_lock;  // one kernel runs at a time, so the rest here can be static
 static const Kernel* running;
 static jmp_buf escape;
@@ -80,9 +76,10 @@ struct Extent {
   }
 };
 
-static int run_grid(const Kernel* kernel, Extent grid, Extent size, u32 dynamic_shared,
+static int run_grid(Function function, Extent grid, Extent size, u32 dynamic_shared,
                     const std::vector<u8>& arguments) {
   std::lock_guard hold(launch_lock);
+  const Kernel* kernel = function.kernel;
   static Thread threads[1024];
   // Static, and so above the arena, where at_generic expects them. The heap may lie below it.
   alignas(128) static u8 shared[48 << 10], params[32 << 10], frames[256 << 20];
@@ -98,6 +95,7 @@ static int run_grid(const Kernel* kernel, Extent grid, Extent size, u32 dynamic_
       .ntid = {size.x, size.y, size.z},
       .shared = shared,
       .shared_size = kernel->shared_size + dynamic_shared,
+      .globals = function.globals,
       .params = params,
       .params_size = u32(arguments.size()),
       .fault = fault,
@@ -111,8 +109,9 @@ static int run_grid(const Kernel* kernel, Extent grid, Extent size, u32 dynamic_
   return SUCCESS;
 }
 
-API int cuLaunchKernel(const Kernel* kernel, u32 grid_x, u32 grid_y, u32 grid_z, u32 x, u32 y,
+API int cuLaunchKernel(Function* function, u32 grid_x, u32 grid_y, u32 grid_z, u32 x, u32 y,
                        u32 z, u32 dynamic_shared, Stream* stream, void** pointers) {
+  const Kernel* kernel = function->kernel;
   Extent grid = {grid_x, grid_y, grid_z}, size = {x, y, z};
   if (!grid.count() || grid.x >> 31 || grid.y >> 16 || grid.z >> 16) return INVALID_VALUE;
   if (!size.count() || size.count() > 1024 || size.z > 64) return INVALID_VALUE;
@@ -128,17 +127,5 @@ API int cuLaunchKernel(const Kernel* kernel, u32 grid_x, u32 grid_y, u32 grid_z,
   // CuPy names each elementwise kernel for its dtypes.
   if (strstr(kernel->name, "float64")) counts.float64++;
   return submit(stream, counts.launches,
-                [=] { return run_grid(kernel, grid, size, dynamic_shared, arguments); });
+                [=] { return run_grid(*function, grid, size, dynamic_shared, arguments); });
 }
-
-API int cuModuleLoadData(void** module, const char* ptx) {
-  *module = load_ptx(ptx);
-  return *module ? SUCCESS : INVALID_PTX;
-}
-
-API int cuModuleGetFunction(void** kernel, void* module, const char* name) {
-  *kernel = dlsym(module, ("kernel_" + std::string(name)).c_str());
-  return *kernel ? SUCCESS : NOT_FOUND;
-}
-
-SAME(cuModuleUnload, succeed)

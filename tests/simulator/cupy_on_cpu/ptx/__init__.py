@@ -4,6 +4,6 @@ Every register holds raw bits. An instruction that is not known here is an error
 In the C, `T` is the thread, `B` its block, and `R` the registers that outlive a wait.
 """
 
-from .module import translate
+from .module import Module
 
-__all__ = ["translate"]
+__all__ = ["Module"]

@@ -37,14 +37,16 @@ def unguarded(scope: Scope, it: Instruction) -> str:
             return across_warp(scope, it)
         case "mma":
             return multiply_tiles(scope, it)
-    return on_registers(it, scope.each(it.operands[0]), scope.each(*it.operands[1:]))
+    outs, args = scope.each(it.operands[0]), scope.each(*it.operands[1:])
+    if len(outs) == 1 and ("ftz" in it.mods or it.op in ("div", "rem")):
+        return through_helper(scope, it, outs[0], args)
+    return on_registers(it, outs, args)
 
 
 def call(scope: Scope, it: Instruction) -> str:
     name = next(x for x in it.operands if not x.startswith("("))
     args = scope.each(*(x for x in it.operands if x.startswith("(")))
-    if name not in scope.functions:  # such as the one that a failed assert calls
-        return f'B->fault("call to {name}", 0);'
+    scope.calls.add(name)
     addresses = ", ".join(f"(void*){x}" for x in args)
     return f"f_{name}(T, B, (void*[]){{{addresses}}});"
 
@@ -83,18 +85,22 @@ def atomic(scope: Scope, it: Instruction) -> str:
 # Threads that work together. Operands are named on the side of the wait where they are used.
 
 
+def meeting(scope: Scope, lanes: str, *offered: str) -> str:
+    offer = " ".join(f"T->offer.words[{i}] = {x};" for i, x in enumerate(scope.each(*offered)))
+    return f"{offer} MEET({scope.new_wait()}, {lanes})"
+
+
 def barrier(scope: Scope, it: Instruction) -> str:
     if "warp" in it.mods:
-        lanes = scope.bits(it.operands[0])
-        return f"MEET({scope.new_wait()}, {lanes}, 0)"
+        return meeting(scope, scope.bits(it.operands[0]))
     if "sync" not in it.mods or it.operands != ["0"]:
         raise ValueError("only __syncthreads and __syncwarp are modelled")
     return f"WAIT({scope.new_wait()}, AT_BARRIER)"
 
 
 def across_warp(scope: Scope, it: Instruction) -> str:
-    offer, lanes, mode = scope.bits(it.operands[1]), scope.bits(it.operands[-1]), it.mods[1]
-    meet = f"MEET({scope.new_wait()}, {lanes}, {offer})"
+    mode = it.mods[1]
+    meet = meeting(scope, scope.bits(it.operands[-1]), it.operands[1])
     out, in_range, *_ = scope.each(it.operands[0], "_")
     if it.op == "vote":
         return f"{meet} {out} = {VOTES[mode].format('ballot(B, T->mask)')};"
@@ -111,14 +117,21 @@ def across_warp(scope: Scope, it: Instruction) -> str:
 def multiply_tiles(scope: Scope, it: Instruction) -> str:
     is_bf16 = [MMA.format("f16"), MMA.format("bf16")].index(".".join(it.mods))
     d, a, b, c = it.operands
-    offer = ", ".join(scope.each(a, b))
-    meet = f"MEET({scope.new_wait()}, ~0u, {offer})"
+    meet = meeting(scope, "~0u", a, b)
     sums = ", ".join(f"mma(T, B, {is_bf16}, {i}, {x})" for i, x in enumerate(scope.each(c)))
     moves = " ".join(f"{x} = sums[{i}];" for i, x in enumerate(scope.each(d)))
     return f"{meet} u32 sums[] = {{{sums}}}; {moves}"
 
 
 # From registers to registers
+
+
+def through_helper(scope: Scope, it: Instruction, out: str, args: list[str]) -> str:
+    """An instruction with branches becomes a function, so that gcc compiles it only once."""
+    name, params = "_".join([it.op, *it.mods]), [f"x{i}" for i in range(len(args))]
+    header = f"CALLED u64 {name}({', '.join(f'u64 {x}' for x in params)})"
+    scope.helpers[name] = f"{header} {{ u64 y; {on_registers(it, ['y'], params)} return y; }}"
+    return f"{out} = {name}({', '.join(args)});"
 
 
 def on_registers(it: Instruction, outs: list[str], args: list[str]) -> str:

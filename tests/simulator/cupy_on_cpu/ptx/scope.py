@@ -16,11 +16,11 @@ class Scope:
     them can be a local variable; the others must be kept while the thread waits.
     """
 
-    def __init__(
-        self, names: dict[str, str], functions: set[str], shared_size: int, is_kernel: bool
-    ) -> None:
+    def __init__(self, names: dict[str, str], shared_size: int, is_kernel: bool) -> None:
         self.levels = [SPECIAL | names]  # one for each open brace
-        self.functions, self.shared_size, self.is_kernel = functions, shared_size, is_kernel
+        self.shared_size, self.is_kernel = shared_size, is_kernel
+        self.calls: set[str] = set()
+        self.helpers: dict[str, str] = {}  # C functions, by name
         self.declarations: dict[str, str] = {}
         self.stretches: dict[str, set[int]] = defaultdict(set)
         self.arrays: set[str] = set()
