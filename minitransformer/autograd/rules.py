@@ -112,7 +112,7 @@ def tanh(x: Array) -> Result:
 def sigmoid(x: Array) -> Result:
     x = x if is_float(x.dtype) else x.astype(np.result_type(x.dtype, np.float16))  # as np.exp does
     small = np.exp(np.where(x < 0, x, -x))  # e^-|x| cannot overflow
-    out = np.where(x < 0, small, 1) / (1 + small)
+    out = narrow(np.where(x < 0, small, 1) / (1 + small), x)
     return out, lambda grad: (grad * out * (1 - out),)
 
 
@@ -145,7 +145,7 @@ def where(x: Array, y: Array, *, condition: Array) -> Result:
     def pullback(grad: Array) -> tuple[Array, Array]:
         return np.where(condition, grad, 0), np.where(condition, 0, grad)
 
-    return np.where(condition, x, y), pullback
+    return narrow(np.where(condition, x, y), x, y), pullback  # CuPy would widen bfloat16
 
 
 def maximum(x: Array, y: Array) -> Result:
