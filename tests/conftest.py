@@ -1,19 +1,17 @@
 import contextlib
-import functools
 import os
-import sys
 
 import pytest
 import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 import minitransformer as mt
-from minitransformer.support import backend
-
-from . import standin
-from .standin import emulator
 
 pytest.register_assert_rewrite("tests.helpers")
+
+from . import devices  # noqa: E402  (it imports the helpers)
+
+devices.install_simulator()
 
 # The tests run in several processes, whose BLAS threads would only spin against each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -38,36 +36,6 @@ def pytest_cmdline_main(config):
         option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
 
 
-@functools.cache
-def why_no_gpu():
-    try:
-        backend.namespace("cuda")
-    except mt.InputError:
-        return "needs a real GPU"
-    return None
-
-
-@contextlib.contextmanager
-def pretending(cupy):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "cupy", cupy)
-        backend._working_cupy.cache_clear()
-        yield cupy
-    backend._working_cupy.cache_clear()
-
-
-@contextlib.contextmanager
-def running_on(where, kernels):
-    """Yields the name of the device."""
-    if where == "gpu" and why_no_gpu():
-        (pytest.fail if os.environ.get("REQUIRE_GPU") else pytest.skip)(why_no_gpu())
-    if where == "standin" and kernels:
-        emulator.require()
-    context = pretending(standin.make_cupy()) if where == "standin" else contextlib.nullcontext()
-    with context, mt.use_kernels(kernels):
-        yield "cpu" if where == "cpu" else "cuda"
-
-
 def places(*names):
     marks = {"gpu": pytest.mark.gpu}
     return [pytest.param(name, marks=marks.get(name.partition("-")[0], ())) for name in names]
@@ -77,26 +45,34 @@ def device_fixture(*names):
     @pytest.fixture(params=places(*names))
     def fixture(request):
         where, _, mode = request.param.partition("-")
-        with running_on(where, mode == "kernels") as name:
-            yield name
+        may_simulate = request.node.get_closest_marker("simulated") is not None
+        place = devices.gpu(may_simulate) if where == "gpu" else contextlib.nullcontext()
+        with place, mt.use_kernels(mode == "kernels"):
+            yield "cuda" if where == "gpu" else "cpu"
 
     return fixture
 
 
 # Every way to run; each device with the readable rules; and the CUDA kernels alone.
-device = device_fixture(
-    *(f"{where}-{mode}" for where in ("cpu", "standin", "gpu") for mode in ("rules", "kernels"))
-)
-plain_device = device_fixture("cpu", "standin", "gpu")
-kernel_device = device_fixture("cpu-kernels", "standin-kernels", "gpu-kernels")
-cuda_kernels = device_fixture("standin-kernels", "gpu-kernels")
+device = device_fixture("cpu-rules", "cpu-kernels", "gpu-rules", "gpu-kernels")
+plain_device = device_fixture("cpu", "gpu")
+kernel_device = device_fixture("cpu-kernels", "gpu-kernels")
+cuda_kernels = device_fixture("gpu-kernels")
 
 
 @pytest.fixture
-def cupy():
-    """The stand-in, whose `counts` a test can read."""
-    with pretending(standin.make_cupy()) as module:
-        yield module
+def simulator():
+    """For a test that reads the device's counts or provokes a fault. A real GPU skips it."""
+    with devices.simulated() as simulator:
+        yield simulator
+
+
+@pytest.fixture
+def cupy(simulator):
+    """The real CuPy, on the simulator."""
+    import cupy
+
+    return cupy
 
 
 @pytest.fixture(autouse=True)

@@ -42,14 +42,14 @@ def lay_out(array, layout, device):
 
 
 class Example:
-    def __init__(self, name, data, device, dtypes=(np.float64,)):
+    def __init__(self, name, data, device, dtypes=(np.float64,), layouts=LAYOUTS):
         self.case, self.device = OPS[name](data.draw), device
         self.rng = np.random.default_rng(data.draw(st.integers(0, 999)))
         self.dtype = data.draw(st.sampled_from(dtypes))
         self.arrays = [self.normal(shape) for shape in self.case.shapes]
         for i in self.case.positive:
             self.arrays[i] = np.asarray(np.abs(self.arrays[i]) + 0.5)
-        self.layouts = [data.draw(st.sampled_from(LAYOUTS)) for _ in self.arrays]
+        self.layouts = [data.draw(st.sampled_from(layouts)) for _ in self.arrays]
         pairs = zip(self.arrays, self.layouts, strict=True)
         self.ours = [mt.Tensor(lay_out(x, how, device), requires_grad=True) for x, how in pairs]
         self.theirs = [torch.tensor(host(x), requires_grad=True) for x in self.arrays]
@@ -96,6 +96,27 @@ def matches_torch(name, device, data):
         assert_close(x, original, 0)  # nothing was written to
     assert_close(handed, upstream, 0)
     assert_close(out, value, 0)
+
+
+@pytest.mark.simulated
+@each_op
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.05)])
+@settings(max_examples=1)
+@given(data=st.data())
+def test_each_op_once(name, dtype, tolerance, plain_device, data):
+    """One example, because on the simulator each new shape and layout has kernels to compile."""
+    example = Example(name, data, plain_device, (dtype,), ["contiguous"])
+    assume(max(x.size for x in example.arrays) > 1)
+    out, expected = example.run(*example.ours), example.run_torch()
+    assert out.dtype == (np.float32 if name.endswith("_kl") else dtype)
+    assert_close(out, expected, tolerance)
+
+    upstream = example.normal(out.shape)
+    out.backward(upstream)
+    expected.backward(torch.tensor(host(upstream)))
+    for x, twin in zip(example.ours, example.theirs, strict=True):
+        assert x.grad.dtype == dtype
+        assert_close(x.grad, twin.grad, tolerance)
 
 
 @each_op

@@ -91,6 +91,41 @@ def test_a_gradient_penalty_on_a_tensor_reaches_the_parameters():
     assert w.grad == 96
 
 
+# All of these choose with `np.where`, which CuPy has for float16 but not for bfloat16.
+# Each is given with its values and its gradient at [[-2, 0], [1, 3]].
+CHOOSING = {
+    "where": (lambda x: mt.where(x > 0, x, -1), [-1, -1, 1, 3], [0, 0, 1, 1]),
+    "clip": (lambda x: x.clip(-1, 2), [-1, 0, 1, 2], [0, 1, 1, 0]),
+    "tril": (lambda x: np.tril(x, -1), [0, 0, 1, 0], [0, 0, 1, 0]),
+    "triu": (np.triu, [-2, 0, 0, 3], [1, 1, 0, 1]),
+    "leaky_relu": (lambda x: F.leaky_relu(x, 0.25), [-0.5, 0, 1, 3], [0.25, 0.25, 1, 1]),
+    "softplus": (F.softplus, [0.127, 0.693, 1.313, 3.049], [0.119, 0.5, 0.731, 0.953]),
+    "sigmoid": (mt.Tensor.sigmoid, [0.119, 0.5, 0.731, 0.953], [0.105, 0.25, 0.197, 0.045]),
+}
+
+
+@pytest.mark.simulated
+@halves
+@pytest.mark.parametrize("name", CHOOSING)
+def test_choosing_keeps_a_16_bit_dtype(plain_device, name, dtype):
+    f, values, slopes = CHOOSING[name]
+    x = leaf([[-2, 0], [1, 3]], plain_device, dtype)
+    out = f(x)
+    out.backward(np.ones((2, 2)))
+    nested = mt.grad(lambda y: f(y).sum())(x)  # here the pullbacks run on Tensors
+    for found, expected in ((out, values), (x.grad, slopes), (nested, slopes)):
+        assert found.dtype == dtype
+        assert_close(host(found).ravel(), expected, 0.005)
+
+
+@pytest.mark.simulated
+def test_choosing_between_bfloat16_and_float32_gives_float32(plain_device):
+    narrow, wide = leaf([1, 1], plain_device, ml_dtypes.bfloat16), leaf(1.001, plain_device, "f")
+    out = mt.where([True, False], narrow, wide)
+    assert out.dtype == np.float32
+    assert_close(out, [1, 1.001], 1e-7)
+
+
 @halves
 def test_16_bit_sums_lose_nothing(device, dtype):
     def ones(*shape):

@@ -126,13 +126,13 @@ def test_sentences_leave_the_batch_and_do_not_affect_each_other():
 
 
 @pytest.mark.parametrize("kernels", [False, True])
-def test_greedy_waits_for_the_device_once_a_token(cupy, kernels):
+def test_greedy_waits_for_the_device_once_a_token(simulator, kernels):
     model = varied_model()
     expected = greedy(CachedDecoder(model, SRC), LIMITS)
     with mt.use_kernels(kernels):
         decoder = CachedDecoder(model.to("cuda"), SRC)
         assert greedy(decoder, LIMITS) == expected
-    assert cupy.counts["waits"] == decoder.length > 1
+    assert simulator.counts["waits"] == decoder.length > 1
 
 
 def test_search_never_writes_padding_or_start():
@@ -175,7 +175,9 @@ def test_a_cache_takes_several_tokens_at_once_and_refuses_a_graph(device):
         model(SRC, tgt, cache=mt.nn.Cache())
 
 
-def test_beam_search_waits_for_the_device_once_a_token(cupy):
+def test_beam_search_waits_for_the_device_once_a_token(simulator):
+    expected = beam_search(CachedDecoder(varied_model(), SRC), LIMITS, 3)
     decoder = CachedDecoder(varied_model().to("cuda"), SRC)
-    beam_search(decoder, LIMITS, 3)
-    assert cupy.counts["waits"] == decoder.length > 1
+    found = beam_search(decoder, LIMITS, 3)
+    assert [best.tokens for (best,) in found] == [best.tokens for (best,) in expected]
+    assert simulator.counts["waits"] == decoder.length > 1

@@ -126,9 +126,9 @@ def test_greedy_and_beam_search_take_a_language_model():
         assert_close(best.score, log_p[range(len(prompt) - 1, len(log_p) - 1), best.tokens].sum())
 
 
-def test_generating_waits_for_the_device_once_a_token(cupy):
+def test_generating_waits_for_the_device_once_a_token(simulator):
     generator(device="cuda").generate(PROMPTS, 15)
-    assert cupy.counts["waits"] == 15
+    assert simulator.counts["waits"] == 15
 
 
 @pytest.mark.parametrize(

@@ -90,14 +90,14 @@ def test_ranks_train_the_same_bits_as_workers(tmp_path, mpiexec):  # noqa: F811
 
 
 @pytest.mark.parametrize("kernels", ["--kernels", "--no-kernels"])
-def test_a_step_on_the_device_never_waits(tmp_path, cupy, kernels):
+def test_a_step_on_the_device_never_waits(tmp_path, simulator, kernels):
     waits = []
     for steps in (2, 4):
-        cupy.counts.clear()
+        simulator.reset()
         assert (
             run(*args(tmp_path, str(steps), device="cuda", steps=steps, kv_heads=1), kernels) == 0
         )
-        waits.append(cupy.counts["waits"])
+        waits.append(simulator.counts["waits"])
     assert waits[0] == waits[1] > 0
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from minitransformer.runs.folder import Folder
 
+from ..devices import SIMULATE, missing
 from ..helpers import assert_close, command, refusal, run, spawn, train_args
 from .test_resume import outcome
 
@@ -20,7 +21,7 @@ def mpiexec():
         "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     )
     if not (found and importlib.util.find_spec("mpi4py")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs: pip install mpi4py mpich")
+        missing("needs: pip install mpi4py mpich")
     return lambda ranks, argv: spawn([found, "-n", str(ranks), *argv], text=True)
 
 
@@ -85,9 +86,10 @@ def test_under_mpiexec_with_no_mpi4py_the_command_refuses(tmp_path, capsys, monk
 @pytest.mark.parametrize(
     ("gpus", "nccl", "uses_nccl"), [(2, True, True), (2, False, False), (1, True, False)]
 )
-def test_each_rank_takes_its_own_standin_gpu(tmp_path, mpiexec, gpus, nccl, uses_nccl):
-    setup = f"from tests.standin import nccl; nccl.install({gpus}, {nccl})"
-    done = mpiexec(2, after(setup, *train_args(tmp_path, "ranks", device="cuda", log_every=1)))
+def test_each_rank_takes_its_own_gpu(tmp_path, mpiexec, simulator, gpus, nccl, uses_nccl):
+    args = train_args(tmp_path, "ranks", device="cuda", log_every=1)
+    program = after(f"import fake_nccl; fake_nccl.install({nccl})", *args)
+    done = mpiexec(2, ["env", f"CUPY_ON_CPU_GPUS={gpus}", SIMULATE, *program])
     assert done.returncode == 0, done.stderr
     for rank in range(2):
         assert f"rank {rank}: GPU {rank % gpus}, {8 * uses_nccl} reductions" in done.stdout

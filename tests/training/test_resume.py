@@ -233,7 +233,7 @@ def test_the_loss_breaks_a_tie_and_counts_as_a_gain():
     assert [history.out_of_patience(results, patience) for patience in (0, 1, 2)] == [0, 1, 0]
 
 
-def test_a_gpu_run_opens_and_resumes_with_no_cupy(tmp_path, cupy, monkeypatch):
+def test_a_gpu_run_opens_and_resumes_with_no_cupy(tmp_path, simulator, monkeypatch):
     assert run(*train_args(tmp_path, device="cuda", steps=3, precision="fp16")) == 0
     lines = ["eins zwei", "zwölf"]
     on_gpu = mt.load(tmp_path / "run", "cuda").translate(lines)
@@ -242,13 +242,13 @@ def test_a_gpu_run_opens_and_resumes_with_no_cupy(tmp_path, cupy, monkeypatch):
     assert run(*train_args(tmp_path, steps=4), "--resume") == 0
 
 
-def test_training_on_the_device_waits_only_to_log(tmp_path, cupy):
+def test_training_on_the_device_waits_only_to_log(tmp_path, simulator):
     waits = []
     for log_every in (100, 5):
-        cupy.counts.clear()
+        simulator.reset()
         args = train_args(tmp_path, str(log_every), device="cuda", steps=20, valid_every=100)
         assert run(*args, "--log-every", log_every) == 0
-        waits.append(cupy.counts["waits"])
+        waits.append(simulator.counts["waits"])
     assert waits[1] - waits[0] == 3
 
 

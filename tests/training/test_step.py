@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import sys
 import tracemalloc
 
 import ml_dtypes
@@ -15,9 +16,8 @@ from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
 from minitransformer.training.tasks import Translation
 
-from .. import standin
-from ..conftest import pretending
-from ..helpers import assert_close, host, padded_ids, small_model
+from ..devices import SIMULATE
+from ..helpers import assert_close, host, padded_ids, small_model, spawn
 
 BATCH = Batch(padded_ids([2, 3, 5, 6, 6, 7]), padded_ids([1, 2, 2, 7, 6, 8], 1))
 
@@ -150,11 +150,11 @@ def test_word_dropout_hides_both_inputs_but_no_target_and_only_in_training():
     assert [list(map(np.array_equal, x, whole)) for x in seen] == [[0, 0, 1], [1, 1, 1]]
 
 
-def test_muon_takes_the_layers_matrices_and_never_waits(cupy):
+def test_muon_takes_the_layers_matrices_and_never_waits(simulator):
     with stepping("cuda", optimizer="muon", word_dropout=0.1, clip_norm=1.0) as stepper:
-        cupy.counts.clear()
+        simulator.reset()
         losses = [stepper.step(BATCH, number) for number in range(6)]
-    assert cupy.counts["waits"] == cupy.counts["float64"] == 0
+    assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert float(losses[-1]) < float(losses[0])
     stacked = {name: stepper.optimizer.matrices.get(x) for name, x in stepper.master.named.items()}
     assert stacked["decoder.layers.1.multihead_attn.in_proj_weight"] == 3
@@ -165,17 +165,16 @@ def test_muon_takes_the_layers_matrices_and_never_waits(cupy):
 @pytest.mark.parametrize(
     ("kernels", "precision"), [(False, "fp32"), (True, "fp32"), (True, "bf16")]
 )
-def test_a_tiny_step_on_the_device_never_waits(cupy, kernels, precision):
+def test_a_tiny_step_on_the_device_never_waits(simulator, kernels, precision):
     tiny = {"encoder_layers": 4, "decoder_layers": 4, "d_model": 128, "d_ff": 256, "heads": 4}
     options = {"model": {**tiny, "dropout": 0.1}, "clip_norm": 1.0, "precision": precision}
     with mt.use_kernels(kernels), stepping("cuda", **options) as stepper:
         for number in (1, 2):  # the first also makes Adam's averages
-            cupy.counts.clear()
+            simulator.reset()
             loss = stepper.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
-            assert cupy.counts["waits"] == 0
-    print(dict(cupy.counts))
-    assert cupy.counts["waits"] == cupy.counts["float64"] == 0
-    assert 300 < cupy.counts["launches"] <= (600 if kernels else 4500)
+            assert simulator.counts["waits"] == 0
+    assert simulator.counts["waits"] == simulator.counts["float64"] == 0
+    assert 300 < simulator.counts["launches"] <= (600 if kernels else 4500)
     assert 0 < float(loss) < 10
 
 
@@ -222,14 +221,25 @@ def test_16_bit_sums_are_taken_in_float32(device):
 def test_a_precision_that_the_device_lacks_is_refused():
     with pytest.raises(mt.InputError, match="tf32 needs an NVIDIA GPU"):
         precision.prepare("tf32", "cpu")
-    with pretending(standin.make_cupy(capability="75")):
-        assert precision.prepare("fp16", "cuda") == np.float16
-        for name in ("tf32", "bf16"):
-            with pytest.raises(mt.InputError, match=r"capability 8\.0, and this GPU has 7\.5"):
-                precision.prepare(name, "cuda")
+
+
+def test_an_older_gpu_has_only_float16(simulator):
+    program = """
+from minitransformer import InputError
+from minitransformer.training import precision
+for name in ("fp16", "tf32", "bf16"):
+    try:
+        print(precision.prepare(name, "cuda"))
+    except InputError as error:
+        print(error)
+"""
+    done = spawn([SIMULATE, sys.executable, "-c", program], {"CUPY_ON_CPU_ARCH": "75"}, text=True)
+    refused = "precision {} needs compute capability 8.0, and this GPU has 7.5"
+    assert done.stdout.splitlines() == ["float16", *map(refused.format, ("tf32", "bf16"))]
 
 
 def test_tf32_is_on_only_when_asked_for(cupy):
-    for name, mode in (("tf32", 7), ("fp32", 1)):
+    x = cupy.full((2, 2), 1 + 2**-12, np.float32)  # TF32 has only 10 bits after the point
+    for name, expected in (("tf32", 2), ("fp32", 2 + 2**-10)):
         precision.prepare(name, "cuda")
-        assert cupy.compute_types == {np.dtype(np.float32): mode}
+        assert_close(x @ x, np.full((2, 2), expected), 1e-6)

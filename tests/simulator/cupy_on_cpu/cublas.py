@@ -125,19 +125,12 @@ def cublasGetMathMode(handle: Word, mode: Word) -> None:
     host_array(mode, np.int32)[...] = 0
 
 
-def succeed() -> int:
-    return SUCCESS
-
-
 def not_supported() -> int:
     return NOT_SUPPORTED
 
 
+NOTHING_TO_DO = ("cublasCreate_v2", "cublasDestroy_v2", "cublasSetStream_v2", "cublasSetMathMode")
 FUNCTIONS: dict[str, Callable[..., int | None]] = {
-    "cublasCreate_v2": succeed,
-    "cublasDestroy_v2": succeed,
-    "cublasSetStream_v2": succeed,
-    "cublasSetMathMode": succeed,
     "cublasGetMathMode": cublasGetMathMode,
     "cublasGemmEx": cublasGemmEx,
     "cublasGemmStridedBatchedEx": cublasGemmStridedBatchedEx,

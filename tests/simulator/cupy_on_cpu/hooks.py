@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
 from .compiler import CACHE
+from .device import DEFAULTS
 from .nvrtc import hand_over_ptx
 
 CUBLAS = "cupy_backends.cuda.libs.cublas"
@@ -45,10 +46,12 @@ class Watcher:
         return spec
 
 
-def install() -> None:
+def install(**settings: int) -> None:
+    """`settings` replace the defaults of the card."""
     if Watcher in sys.meta_path:
         return
     if "cupy" in sys.modules:
         raise RuntimeError("cupy-on-cpu must be installed before CuPy is imported")
+    DEFAULTS.update(settings)
     os.environ["CUPY_CACHE_DIR"] = str(CACHE / "nvrtc")  # these are not a real GPU's binaries
     sys.meta_path.insert(0, Watcher)

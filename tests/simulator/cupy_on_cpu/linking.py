@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import re
 import subprocess
-from collections.abc import Callable
 from typing import Any
 
 from . import cub, cublas, cublaslt
@@ -38,8 +37,8 @@ def patch_extension(path: str) -> None:
             redirect(name, base + offset, device()[name])
 
 
-def provide(name: str, version: str, functions: dict[str, Callable[..., Any]]) -> None:
-    """Load an NVIDIA library that runs these functions in place of its own.
+def provide(name: str, version: str, functions: dict[str, Any]) -> None:
+    """Load an NVIDIA library that runs these C functions in place of its own.
 
     A process holds one library of a name. PyTorch's CUDA build needs the real one in order to
     be imported, so where that is installed it is loaded and patched.
@@ -56,7 +55,7 @@ def provide(name: str, version: str, functions: dict[str, Callable[..., Any]]) -
         room_for_a_jump = "-fpatchable-function-entry=16"
         library = build(source, "c", room_for_a_jump, f"-Wl,-soname,{soname},--default-symver")
     for symbol, function in functions.items():
-        redirect(symbol, address_of(library[symbol]), for_c(function))
+        redirect(symbol, address_of(library[symbol]), function)
 
 
 def provide_cublas(binding: str) -> None:
@@ -64,5 +63,9 @@ def provide_cublas(binding: str) -> None:
     table = subprocess.check_output(["nm", "--dynamic", "--undefined-only", binding], text=True)
     versions = dict(re.findall(r"(cublas\w+)@libcublas\.so\.(\d+)", table))
     version = versions["cublasGemmEx"]
-    provide("cublasLt", version, cublaslt.FUNCTIONS)
-    provide("cublas", version, dict.fromkeys(versions, cublas.not_supported) | cublas.FUNCTIONS)
+    functions = dict.fromkeys(versions, for_c(cublas.not_supported))
+    functions |= {name: for_c(function) for name, function in cublas.FUNCTIONS.items()}
+    # Not in Python, because CuPy destroys its handle while the interpreter is shutting down.
+    functions |= dict.fromkeys(cublas.NOTHING_TO_DO, device().succeed)
+    provide("cublas", version, functions)
+    provide("cublasLt", version, {name: for_c(x) for name, x in cublaslt.FUNCTIONS.items()})

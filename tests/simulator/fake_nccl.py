@@ -1,21 +1,21 @@
-"""The stand-in as one rank of several, with an NCCL that sums through MPI."""
+"""An NCCL that sums through MPI, for ranks whose GPUs are simulated."""
 
 import atexit
-import ctypes
 import sys
 import types
 
 import numpy as np
-
-from . import arrays, make_cupy
+from cupy_on_cpu.pointers import device_array
 
 FLOAT32, SUM = 7, 0
 
 
-def install(gpus, available):
+def install(available):
+    import cupy
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
+    rank, reductions = world.rank, []
 
     class NcclCommunicator:
         def __init__(self, ndev, unique_id, rank):
@@ -23,22 +23,17 @@ def install(gpus, available):
 
         def allReduce(self, send, receive, count, datatype, op, stream):
             assert (send, datatype, op) == (receive, FLOAT32, SUM)
-            world.Allreduce(
-                MPI.IN_PLACE, np.ctypeslib.as_array((ctypes.c_float * count).from_address(send))
-            )
-            arrays.counts["reductions"] += 1
+            world.Allreduce(MPI.IN_PLACE, device_array(send, np.float32, (count,)))
+            reductions.append(count)
 
-    sys.modules["cupy"] = make_cupy(gpus)
+    def report():
+        print(f"rank {rank}: GPU {cupy.cuda.Device().id}, {len(reductions)} reductions")
+
     sys.modules["cupy.cuda.nccl"] = types.SimpleNamespace(
         available=available,
-        get_unique_id=lambda: f"made by rank {world.rank}".encode(),
+        get_unique_id=lambda: f"made by rank {rank}".encode(),
         NcclCommunicator=NcclCommunicator,
         NCCL_FLOAT32=FLOAT32,
         NCCL_SUM=SUM,
     )
-    rank = world.rank
-    atexit.register(
-        lambda: print(
-            f"rank {rank}: GPU {arrays.current[0]}, {arrays.counts['reductions']} reductions"
-        )
-    )
+    atexit.register(report)
