@@ -26,7 +26,8 @@ def missing(reason):
 @functools.cache
 def has_real_gpu():
     """Another process asks, because one that has loaded the real driver cannot load ours."""
-    program = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0) != 0)"
+    driver = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+    program = f"import ctypes, sys; sys.exit(ctypes.CDLL({driver!r}).cuInit(0) != 0)"
     return not subprocess.run([sys.executable, "-I", "-c", program], capture_output=True).returncode
 
 

@@ -174,6 +174,7 @@ def test_a_tiny_step_on_the_device_never_waits(simulator, kernels, precision):
             loss = stepper.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
             assert simulator.counts["waits"] == 0
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
+    assert simulator.counts["uploads"] < 20  # CuPy silently uploads a host array used as an index
     assert 300 < simulator.counts["launches"] <= (600 if kernels else 4500)
     assert 0 < float(loss) < 10
 
