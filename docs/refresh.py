@@ -27,6 +27,7 @@ from minitransformer.decoding.sampling import Sampling
 from minitransformer.models.config import PRESETS
 from minitransformer.runs import settings
 from minitransformer.runs.translator import Search
+from minitransformer.support.fields import shown
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "minitransformer"
@@ -79,13 +80,20 @@ def reading_path() -> list[list[str]]:
     return [*rows, ["**The whole path**", "", f"**{whole:,}**"]]
 
 
-def flags(fields: Iterable[dataclasses.Field[Any]]) -> list[list[str]]:
-    rows = [["Name", "Default", "Meaning"]]
+def flags(fields: Iterable[dataclasses.Field[Any]], runs: dict[str, Any]) -> list[list[str]]:
+    """A column of defaults for each of `runs`. A dash says that such a run refuses the setting."""
+
+    def cell(field: dataclasses.Field[Any], defaults: dict[str, Any]) -> str:
+        if field.name not in defaults:
+            return "–"
+        value = defaults[field.name]
+        return str(field.metadata.get("unset", "")) if value is None else f"`{shown(field, value)}`"
+
+    rows = [["Name", *runs, "Meaning"]]
     for field in fields:
         choices = ", ".join(f"`{x}`" for x in field.metadata.get("choices", ()))
-        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
         meaning = field.metadata["help"] + (f": {choices}" if choices else "")
-        rows.append([f"`{field.name}`", "" if default is None else f"`{default}`", meaning])
+        rows.append([f"`{field.name}`", *(cell(field, x) for x in runs.values()), meaning])
     return rows
 
 
@@ -96,20 +104,8 @@ def language() -> list[list[str]]:
 
 
 def presets() -> list[list[str]]:
-    rows = [
-        [
-            "Preset",
-            "Layers",
-            "d_model",
-            "d_ff",
-            "Heads",
-            "Norm",
-            "Dropout",
-            "Tied",
-            "Factor",
-            "Warm-up",
-        ]
-    ]
+    shape = ["Layers", "d_model", "d_ff", "Heads", "Norm", "Dropout", "Tied"]
+    rows = [["Preset", *shape, "Noam factor", "Warm-up steps"]]
     for name in PRESETS:
         c, s = settings.resolve({"preset": name})
         layers, norm = f"{c.encoder_layers}+{c.decoder_layers}", "pre" if c.norm_first else "post"
@@ -122,14 +118,18 @@ def presets() -> list[list[str]]:
     return rows
 
 
+RUNS = {
+    "A translator's default": settings.defaults_for({}),
+    "With `--text`": settings.defaults_for({"text": "-"}),
+}
 TABLES = {
     "reading_path": reading_path,
-    "training": lambda: flags(dataclasses.fields(settings.Settings)),
-    "model": lambda: flags(settings.MODEL_FIELDS),
-    "search": lambda: flags(dataclasses.fields(Search)),
+    "training": lambda: flags(dataclasses.fields(settings.Settings), RUNS),
+    "model": lambda: flags(settings.MODEL_FIELDS, RUNS),
+    "search": lambda: flags(dataclasses.fields(Search), {"Default": vars(Search())}),
     "presets": presets,
     "language": language,
-    "sampling": lambda: flags(dataclasses.fields(Sampling)),
+    "sampling": lambda: flags(dataclasses.fields(Sampling), {"Default": vars(Sampling())}),
 }
 
 

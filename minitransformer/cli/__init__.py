@@ -1,6 +1,7 @@
 """The `minitransformer` command. Each subcommand has `configure(parser)` and `run(args)`."""
 
 import argparse
+import importlib
 import io
 import os
 import signal
@@ -15,23 +16,11 @@ from ..support.errors import InputError
 from ..support.fields import check_known
 from ..training.ranks import Ranks, is_one_of_several
 from ..training.signals import Interrupted
-from . import (
-    allocator,
-    check,
-    copy,
-    course,
-    evaluate,
-    export,
-    generate,
-    info,
-    plot,
-    score,
-    train,
-    translate,
-)
-from .common import note
+from . import allocator
+from .common import add_command, note
 
-COMMANDS = [copy, check, train, translate, evaluate, generate, score, export, info, plot, course]
+COMMANDS = ["copy", "check", "train", "translate", "evaluate", "generate", "score"]
+COMMANDS += ["export", "info", "plot", "course"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,10 +44,9 @@ def build_parser() -> Parser:
     parser = Parser(prog="minitransformer", description="A Transformer on a small autograd engine.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-    for module in COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.configure(command)
+    for name in COMMANDS:
+        module = importlib.import_module(f".{name}", __name__)
+        module.configure(command := add_command(commands, name, module.__doc__))
         command.set_defaults(run=module.run)
     return parser
 

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Iterable
@@ -11,7 +12,24 @@ from tqdm import tqdm
 
 from ..support import backend
 from ..support.errors import InputError
-from ..support.fields import kind_of
+from ..support.fields import flag, kind_of, shown
+
+Fields = Iterable[dataclasses.Field[Any]]
+Defaults = dict[str, dict[str, Any]]  # the settings of a plain run, and of others by their flag
+
+# --help lists these settings first. Of the rest, each one named here starts a heading.
+FIRST = ("src", "tgt", "pairs", "text", "preset", "steps", "epochs")
+HEADINGS = {
+    **dict.fromkeys(["src", "columns"], "data"),
+    **dict.fromkeys(["init", "freeze"], "fine-tuning"),
+    "seed": "training",
+    "optimizer": "optimizer and learning rate",
+    "precision": "speed and memory",
+    "valid_every": "validation and checkpoints",
+    "encoder_layers": "the model",
+    "norm": "a language model only",
+}
+REPEATS = "; may be repeated"
 
 
 def note(message: str) -> None:
@@ -31,13 +49,22 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=about)
 
 
+def add_command(commands: Any, name: str, about: str | None) -> argparse.ArgumentParser:
+    return commands.add_parser(name, help=about, description=about)
+
+
+def add_files(parser: Any, name: str, about: str, required: bool = False) -> None:
+    about += REPEATS
+    parser.add_argument(name, metavar="FILE", action="append", required=required, help=about)
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
-    parser.add_argument(
-        "--kernels",
-        action=argparse.BooleanOptionalAction,
-        help="use the fast kernels, or only the readable rules (default: on for cpu, off for cuda)",
-    )
+    group = parser.add_argument_group("device")
+    about = "cpu, cuda or cuda:N; auto takes a GPU if one works (default: %(default)s)"
+    group.add_argument("--device", default="auto", help=about)
+    about = "use the fast kernels, or only the readable rules (default: on; on a GPU, once the "
+    about += "kernels have agreed with their rules on that card)"
+    group.add_argument("--kernels", action=argparse.BooleanOptionalAction, help=about)
 
 
 def pick_device(args: argparse.Namespace) -> str:
@@ -59,23 +86,38 @@ def pick_device(args: argparse.Namespace) -> str:
     return str(device)
 
 
-def add_fields(parser: argparse.ArgumentParser, fields: Iterable[dataclasses.Field[Any]]) -> None:
+def add_settings(parser: argparse.ArgumentParser, fields: Fields, defaults: Defaults) -> None:
+    """A run's settings, under their headings."""
+    group_for, heading = functools.cache(parser.add_argument_group), None
+    for field in fields:
+        heading = HEADINGS.get(field.name, heading)
+        add_fields(parser if field.name in FIRST else group_for(heading), [field], defaults)
+
+
+def add_fields(group: Any, fields: Fields, defaults: Defaults) -> None:
     """One flag for each setting. A flag that is not given leaves no trace in the result."""
     for field in fields:
-        kind, text = kind_of(field), field.metadata["help"]
-        if choices := field.metadata.get("choices"):
-            text += f": {', '.join(choices)}"
-        if field.default is not None:
-            text += f" (default: {field.default})"
-        how: dict[str, Any] = {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
+        kind, many = kind_of(field), field.metadata.get("many")
+        how = {"type": kind, "metavar": metavar(field), "action": "append" if many else "store"}
         how = {"action": argparse.BooleanOptionalAction} if kind is bool else how
-        if field.metadata.get("many"):
-            how, text = how | {"action": "append"}, text + "; may be repeated"
-        parser.add_argument(
-            "--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=text, **how
-        )
+        about = field.metadata["help"] + (REPEATS if many else "") + default_note(field, defaults)
+        group.add_argument(flag(field.name), default=argparse.SUPPRESS, help=about, **how)
 
 
-def given(args: argparse.Namespace, fields: Iterable[dataclasses.Field[Any]]) -> dict[str, Any]:
+def metavar(field: dataclasses.Field[Any]) -> str:
+    if choices := field.metadata.get("choices"):
+        return "{" + ",".join(choices) + "}"
+    return field.metadata.get("metavar", {int: "N", float: "X", str: "FILE"}.get(kind_of(field)))
+
+
+def default_note(field: dataclasses.Field[Any], defaults: Defaults) -> str:
+    """Such as " (default: noam; with --text: cosine)"."""
+    found = {how: shown(field, x[field.name]) for how, x in defaults.items() if field.name in x}
+    usual = next(iter(found.values()))
+    others = "".join(f"; with {how}: {x}" for how, x in found.items() if x != usual)
+    return f" (default: {usual}{others})" if others or usual != "none" else ""
+
+
+def given(args: argparse.Namespace, fields: Fields) -> dict[str, Any]:
     values = {field.name: getattr(args, field.name) for field in fields if field.name in args}
     return {name: x[0] if isinstance(x, list) and len(x) == 1 else x for name, x in values.items()}

@@ -10,8 +10,9 @@ from ..runs import settings
 from ..runs.folder import Folder
 from ..training import loop
 from ..training.tasks import Copy
-from .common import add_device, add_fields, given, note, pick_device
+from .common import add_device, add_settings, given, note, pick_device
 
+PRESETS = ("toy", "annotated")
 MOST_SEQUENCES = 2_000_000  # a longer run goes over them again
 ABOUT_TEXT = {*settings.FOR_PAIRS, *settings.FOR_TEXT, *LANGUAGE_ONLY} - {"encoder_layers"}
 ABOUT_TEXT |= {"vocab_size", "epochs", "batch_tokens", "preset", "init"}
@@ -19,16 +20,15 @@ FIELDS = [field for field in settings.FIELDS if field.name not in ABOUT_TEXT]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--out DIR] [--reverse] [--preset {toy,annotated}] [...]"
+    parser.epilog = "The cooldown's defaults follow --steps: it is the second half of the run."
     parser.add_argument("--out", metavar="DIR", help="keep the run in this folder")
-    parser.add_argument(
-        "--preset",
-        choices=("toy", "annotated"),
-        default="toy",
-        help="annotated is the Annotated Transformer's model; either changes the defaults below",
-    )
-    parser.add_argument("--reverse", action="store_true", help="write the digits backward")
+    parser.add_argument("--reverse", action="store_true", help="learn to reverse the digits")
+    about = "annotated is the Annotated Transformer's larger model (default: %(default)s)"
+    parser.add_argument("--preset", choices=PRESETS, default=PRESETS[0], help=about)
     add_device(parser)
-    add_fields(parser, FIELDS)
+    runs = {f"--preset {x}": settings.defaults_for(settings.for_copy_task(x, {})) for x in PRESETS}
+    add_settings(parser, FIELDS, runs)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -7,29 +7,24 @@ from pathlib import Path
 
 from ..course import grader, skeleton
 from ..course.stages import REQUIRED, STAGES
-from .common import note
+from .common import add_command, note
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-
-    def add(name: str, text: str) -> argparse.ArgumentParser:
-        action = actions.add_parser(name, help=text, description=text)
-        action.add_argument("dir", metavar="DIR", type=Path)
-        return action
-
-    start = add("start", "write a package with its key bodies blank")
-    start.add_argument(
-        "--stage", type=int, default=1, metavar="N", help="fill in the stages before N"
-    )
-    check = add("check", "run the stages in order, and stop at the first that fails")
-    about = f"stop after stage N (default: {REQUIRED}); stage {len(STAGES)} runs GPT-2"
+    start = add_command(actions, "start", "write a package with blank functions for you to fill in")
+    check = add_command(actions, "check", "grade the stages in order, up to the first that fails")
+    solution = add_command(actions, "solution", "write the package with every function filled in")
+    for action in (start, check, solution):
+        action.add_argument("dir", metavar="DIR", type=Path, help="the student's folder")
+    about = "begin at stage N, with the earlier ones filled in (default: %(default)s)"
+    start.add_argument("--stage", type=int, default=1, metavar="N", help=about)
+    about = f"stop after stage N; stage {len(STAGES)} runs GPT-2 (default: %(default)s)"
     check.add_argument("--stage", type=int, default=REQUIRED, metavar="N", help=about)
-    check.add_argument("--json", action="store_true", help="write Gradescope's results format")
-    check.add_argument(
-        "--model", default=grader.GPT2, help=f"for the last stage (default: {grader.GPT2})"
-    )
-    add("solution", "write the package all filled in").set_defaults(stage=len(STAGES))
+    check.add_argument("--json", action="store_true", help="print Gradescope's results format")
+    about = "the published model that the last stage runs (default: %(default)s)"
+    check.add_argument("--model", default=grader.GPT2, help=about)
+    solution.set_defaults(stage=len(STAGES))
 
 
 def run(args: argparse.Namespace) -> int:

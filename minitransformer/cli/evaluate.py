@@ -1,28 +1,24 @@
 """Translate a file and score it against a reference, with BLEU and chrF."""
 
 import argparse
-from typing import Any
 
 from tqdm import tqdm
 
 from ..data import scores, text
 from ..runs.translator import Search
 from ..support.errors import InputError
-from .common import given, note
+from .common import add_files, given, note
 from .translate import FIELDS, add_search, check, chunks, loaded
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DIR --src FILE --ref FILE [--beam N] [...]"
+    add_files(parser, "--src", "the sentences to translate", required=True)
+    add_files(parser, "--ref", "reference translations, all of which are used", required=True)
+    about = "sacreBLEU's tokenizer: none for tokenised text, zh or char for text with no spaces"
+    about += " (default: %(default)s)"
+    parser.add_argument("--tokenize", choices=scores.TOKENIZERS, default="13a", help=about)
     add_search(parser)
-    files: dict[str, Any] = {"required": True, "metavar": "FILE", "action": "append"}
-    parser.add_argument("--src", help="the sentences to translate; several are joined", **files)
-    parser.add_argument("--ref", help="their reference translations; each one is used", **files)
-    parser.add_argument(
-        "--tokenize",
-        choices=scores.TOKENIZERS,
-        default="13a",
-        help="sacreBLEU's tokenizer: none for tokenised text, zh or char for text with no spaces",
-    )
 
 
 def run(args: argparse.Namespace) -> None:

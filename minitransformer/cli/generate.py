@@ -1,4 +1,4 @@
-"""Continue a prompt with a language model. Only the continuation is written."""
+"""Continue a prompt with a language model. It prints only the continuation."""
 
 import argparse
 import dataclasses
@@ -7,22 +7,18 @@ import sys
 from ..data import text
 from ..decoding.sampling import Sampling
 from ..runs import loading
-from .common import add_device, add_fields, add_model, given, note, pick_device, utf8
+from .common import add_device, add_fields, add_files, add_model, given, note, pick_device, utf8
 
 FIELDS = dataclasses.fields(Sampling)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [--prompt TEXT | --input FILE] [...]"
     add_model(parser)
     prompts = parser.add_mutually_exclusive_group()
-    prompts.add_argument("--prompt", type=utf8, default="", metavar="TEXT", help="default: none")
-    prompts.add_argument(
-        "--input",
-        metavar="FILE",
-        action="append",
-        help=r"a prompt on each line; each continuation is one line, with \n for a line break",
-    )
-    add_fields(parser, FIELDS)
+    prompts.add_argument("--prompt", type=utf8, default="", metavar="TEXT", help="text to continue")
+    add_files(prompts, "--input", r"continue each line of a file, writing \n for a line break")
+    add_fields(parser.add_argument_group("sampling"), FIELDS, {"": vars(Sampling())})
     add_device(parser)
 
 

@@ -2,48 +2,53 @@
 
 import argparse
 import inspect
-from collections.abc import Callable
-from typing import Any
 
 from ..explain import plots
 from ..runs import loading
 from ..runs.folder import Folder
 from ..support.errors import InputError
-from .common import add_device, note, pick_device, utf8
+from ..support.fields import flag
+from .common import add_command, add_device, note, pick_device, utf8
 
-# These need no run. Their flags are their functions' parameters.
-DIAGRAMS: dict[str, tuple[Callable[..., Any], str]] = {
-    "positions": (plots.positions, "the sinusoidal positional encoding"),
-    "masks": (plots.masks, "padding, causal and sliding-window masks"),
-    "schedule": (plots.schedule, "the Noam schedule"),
-    "smoothing": (plots.smoothing, "the label-smoothed target"),
+# These need no run. Each is a function of `plots`, whose parameters are its flags.
+DIAGRAMS = {
+    "positions": "the sinusoidal positional encoding",
+    "masks": "padding, causal and sliding-window masks",
+    "schedule": "the Noam learning-rate schedule",
+    "smoothing": "the label-smoothed target",
 }
-LARGEST = {"length": 2048, "d_model": 8192}
+OPTIONS = {  # what each parameter is, its least value and its greatest
+    "length": ("how many positions to draw", 1, 2048),
+    "d_model": ("the model's width", 1, 8192),
+    "window": ("tokens that a query sees on each side", 0, 10**9),
+    "warmup": ("steps over which the learning rate rises", 1, 10**9),
+    "factor": ("multiplies the learning rate", 0, 10**9),
+    "vocab_size": ("tokens in the vocabulary", 1, 10**9),
+    "smoothing": ("label smoothing", 0, 1),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="picture", required=True, metavar="PICTURE")
 
     def add(name: str, text: str) -> argparse.ArgumentParser:
-        picture = kinds.add_parser(name, help=text, description=text)
+        picture = add_command(kinds, name, text)
         picture.add_argument("--out", required=True, metavar="FILE", help="a .png, .svg or .pdf")
         return picture
 
     attention = add("attention", "every layer and head, as a model reads or translates some text")
-    attention.add_argument("dir", metavar="DIR", help="the run folder")
-    attention.add_argument("--text", required=True, type=utf8, help="a sentence to translate")
-    attention.add_argument(
-        "--kind", choices=list(plots.KINDS), help="a translator's (default: cross)"
-    )
+    attention.add_argument("dir", metavar="MODEL", help="a run folder or a published model")
+    attention.add_argument("--text", required=True, type=utf8, help="the text to read or translate")
+    about = "which attention to draw (default: cross; a language model has only decoder)"
+    attention.add_argument("--kind", choices=list(plots.KINDS), help=about)
     add_device(attention)
-    add("training", "loss, score and rate").add_argument("dirs", metavar="DIR", nargs="+")
-    for name, (draw, text) in DIAGRAMS.items():
+    training = add("training", "the loss, validation score and learning rate of runs")
+    training.add_argument("dirs", metavar="DIR", nargs="+", help="a run folder")
+    for name, text in DIAGRAMS.items():
         picture = add(name, text)
-        for key, parameter in inspect.signature(draw).parameters.items():
-            flag, default = "--" + key.replace("_", "-"), parameter.default
-            picture.add_argument(
-                flag, type=type(default), default=default, help=f"default: {default}"
-            )
+        for key, x in inspect.signature(getattr(plots, name)).parameters.items():
+            about = f"{OPTIONS[key][0]} (default: %(default)s)"
+            picture.add_argument(flag(key), type=x.annotation, default=x.default, help=about)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -52,15 +57,11 @@ def run(args: argparse.Namespace) -> None:
     elif args.picture == "training":
         figure = plots.training({path: Folder(path).read_metrics() for path in args.dirs})
     else:
-        draw = DIAGRAMS[args.picture][0]
-        options = {key: getattr(args, key) for key in inspect.signature(draw).parameters}
+        options = {key: value for key, value in vars(args).items() if key in OPTIONS}
         for key, value in options.items():
-            least, most = (
-                0 if key in ("window", "smoothing", "factor") else 1,
-                LARGEST.get(key, 10**9),
-            )
+            _, least, most = OPTIONS[key]
             if not least <= value <= most:
                 raise InputError(f"{key} must be from {least} to {most}, not {value}")
-        figure = draw(**options)
+        figure = getattr(plots, args.picture)(**options)
     plots.save(figure, args.out, note)
     note(f"wrote {args.out}")

@@ -1,4 +1,4 @@
-"""Print a model's loss, in nats a token, and its perplexity, on a text or on translations."""
+"""Print a model's cross-entropy, in nats per token, and its perplexity on your text."""
 
 import argparse
 
@@ -7,32 +7,27 @@ import numpy as np
 from ..data import running_text, text
 from ..runs import loading
 from ..support.errors import InputError
-from .common import add_device, add_model, pick_device
+from .common import add_device, add_files, add_model, pick_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    for flag, about in (
-        ("text", "for a language model"),
-        ("src", "sources"),
-        ("tgt", "translations"),
-    ):
-        parser.add_argument(f"--{flag}", metavar="FILE", action="append", default=[], help=about)
+    add_files(parser, "--text", "the text for a language model to score")
+    add_files(parser, "--src", "source sentences, for a translator")
+    add_files(parser, "--tgt", "the translations of --src, to score")
     parser.add_argument("--per-line", action="store_true", help="score each line by itself")
     add_device(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if bool(args.text) == bool(args.src) or len(args.src) != len(args.tgt):
+    if bool(args.text) == bool(args.src) or len(args.src or []) != len(args.tgt or []):
         raise InputError("give --text for a language model, or --src and --tgt for a translator")
     if args.text:
         texts = [running_text.read_text([path]).rstrip("\n") for path in args.text]
         lines = [line for each in texts for line in each.split("\n")] if args.per_line else texts
         scores = loading.load_generator(args.model, pick_device(args)).score(lines)
     else:
-        pairs = [
-            x for paths in zip(args.src, args.tgt, strict=True) for x in text.read_aligned(*paths)
-        ]
+        pairs = text.read_pairs(args.src, args.tgt)
         sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
         scores = loading.load_translator(args.model, pick_device(args)).score(sources, targets)
     if not sum(map(len, scores)):

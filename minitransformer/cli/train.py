@@ -4,17 +4,18 @@ import argparse
 
 from ..runs import settings
 from ..training import loop
-from .common import add_device, add_fields, given, note, pick_device
+from .common import add_device, add_files, add_settings, given, note, pick_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", required=True, metavar="DIR", help="the run folder")
-    parser.add_argument(
-        "--config", metavar="FILE", action="append", help="settings in TOML; flags override them"
-    )
+    parser.usage = "%(prog)s --out DIR (--src FILE --tgt FILE | --pairs FILE | --text FILE) [...]"
+    parser.epilog = "Another --preset, or --init, changes some defaults: see docs/commands.md."
+    parser.add_argument("--out", required=True, metavar="DIR", help="the run folder to write")
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
+    add_files(parser, "--config", "read settings from a TOML file, which flags override")
     add_device(parser)
-    add_fields(parser, settings.FIELDS)
+    defaults = {"": settings.defaults_for({}), "--text": settings.defaults_for({"text": "-"})}
+    add_settings(parser, settings.FIELDS, defaults)
 
 
 def run(args: argparse.Namespace) -> None:

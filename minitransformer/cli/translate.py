@@ -13,29 +13,25 @@ from ..data import text
 from ..runs import loading
 from ..runs.translator import Search, Translator, cut_note, encode_line
 from ..support.errors import InputError
-from .common import add_device, add_fields, given, note, pick_device
+from .common import add_device, add_fields, add_files, given, note, pick_device
 
 FIELDS = dataclasses.fields(Search)
 CHUNK = 2000  # lines translated at one time
 
 
-def add_search(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dir", metavar="DIR", help="the run folder")
-    add_device(parser)
-    add_fields(parser, FIELDS)
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DIR [--input FILE] [--beam N] [...]"
+    add_files(parser, "--input", "read this file, plain or .gz, in place of standard input")
+    about = "print each line's N best: its number, a score and a translation, separated by tabs"
+    parser.add_argument("--n-best", type=int, metavar="N", help=about)
     add_search(parser)
-    parser.add_argument(
-        "--input", metavar="FILE", action="append", help="plain or .gz (default: standard input)"
-    )
-    parser.add_argument(
-        "--n-best",
-        type=int,
-        metavar="N",
-        help="print N rows a line: its number, a score and a translation, separated by tabs",
-    )
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The length penalty is ((offset + length) / (offset + 1))^alpha."
+    parser.add_argument("dir", metavar="DIR", help="a translator's run folder")
+    add_fields(parser.add_argument_group("search"), FIELDS, {"": vars(Search())})
+    add_device(parser)
 
 
 @contextlib.contextmanager
@@ -64,12 +60,8 @@ def arriving(paths: list[str]) -> Iterator[list[str]]:
     for path in paths:
         if path == "-" and sys.stdin is None:
             raise InputError("standard input is closed; give a file with --input")
-        stdin = path == "-"
-        for block in (
-            text.decode_blocks(sys.stdin.buffer, "standard input")
-            if stdin
-            else text.read_blocks(path)
-        ):
+        stdin = text.decode_blocks(sys.stdin.buffer, "standard input") if path == "-" else None
+        for block in stdin or text.read_blocks(path):
             yield from chunks(block)
 
 

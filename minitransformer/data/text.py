@@ -89,3 +89,8 @@ def read_aligned(*paths: str) -> list[Any]:
                 "the end; they must be aligned"
             )
     return list(zip(*(side[: counts[0]] for side in sides), strict=True))
+
+
+def read_pairs(sources: list[str], targets: list[str]) -> list[Pair]:
+    """Each file of sources beside its file of translations, joined in order."""
+    return [pair for paths in zip(sources, targets, strict=True) for pair in read_aligned(*paths)]

@@ -1,10 +1,14 @@
 """The model's settings, and the presets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from ..support.errors import InputError
-from ..support.fields import check_known, field, validate
+from ..support.fields import check_known, count, field, fraction, validate
+
+ACTIVATIONS = ("relu", "gelu_tanh", "gelu", "silu")
+TIES = ("all", "target", "none")
+POSITIONS = ("sinusoidal", "learned", "rotary")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,43 +18,32 @@ class Config:
     vocab_size: int = field(8000, "tokens in the vocabulary, special ones included", least=2)
     src_vocab_size: int | None = field(None, "the source's own vocabulary size", least=2)
     pad_id: int = field(0, "the token that stands for padding", least=0)
-    encoder_layers: int = field(4, "layers in the encoder", least=1, below=2**12)
-    decoder_layers: int = field(4, "layers in the decoder", least=1, below=2**12)
-    d_model: int = field(128, "features for each token", least=1, below=2**24)
-    d_ff: int = field(256, "hidden features in the feed-forward network", least=1, below=2**24)
-    heads: int = field(4, "attention heads", least=1)
-    activation: str = field(
-        "relu", "the feed-forward activation", choices=("relu", "gelu_tanh", "gelu", "silu")
-    )
-    norm_first: bool = field(True, "pre-norm; the paper has post-norm")
-    dropout: float = field(0.1, "dropout on embeddings and residuals", least=0, below=1)
-    attention_dropout: float = field(0.0, "dropout on attention weights", least=0, below=1)
-    activation_dropout: float = field(0.0, "dropout after the activation", least=0, below=1)
-    tie: str = field(
-        "all", "which embeddings share the output weights", choices=("all", "target", "none")
-    )
-    positions: str = field(
-        "sinusoidal", "positional encoding", choices=("sinusoidal", "learned", "rotary")
-    )
-    max_positions: int = field(
-        1024,
-        "length of a learned table of positions; a language model's context",
-        least=1,
-        below=2**31,
-    )
+    encoder_layers: int = count(4, "layers in the encoder", below=2**12)
+    decoder_layers: int = count(4, "layers in the decoder, or in a language model", below=2**12)
+    d_model: int = count(128, "the model's width: features for each token", below=2**24)
+    d_ff: int = count(256, "hidden features in the feed-forward network", below=2**24)
+    heads: int = count(4, "attention heads")
+    activation: str = field("relu", "the feed-forward network's activation", choices=ACTIVATIONS)
+    norm_first: bool = field(True, "use pre-norm; the paper has post-norm")
+    dropout: float = fraction(0.1, "dropout on embeddings and on each sublayer's output")
+    attention_dropout: float = fraction(0.0, "dropout on attention weights")
+    activation_dropout: float = fraction(0.0, "dropout after the activation")
+    tie: str = field("all", "which embeddings share the output layer's weights", choices=TIES)
+    positions: str = field("sinusoidal", "the positional encoding", choices=POSITIONS)
+    max_positions: int = count(1024, "learned positions; a language model's context", below=2**31)
     window: int | None = field(
-        None, "positions that self-attention sees to each side", least=0, below=2**62
+        None, "limit self-attention to this many tokens on each side", least=0, below=2**62
     )
 
-    # Only a language model has these, and rotary positions. Its layers are `decoder_layers`.
-    norm: str = field("layer", "a language model's norm", choices=("layer", "rms"))
-    norm_eps: float = field(1e-5, "what a language model's norm adds under its root", least=0)
-    gated: bool = field(False, "gate a language model's activation; with silu, that is SwiGLU")
-    bias: bool = field(True, "biases in a language model's layers")
-    kv_heads: int | None = field(None, "key-value heads, if a language model has fewer", least=1)
-    rotary_base: float = field(10000.0, "rotary wavelengths reach 2π times this", above=0)
-    embedding_dropout: float | None = field(
-        None, "a language model's, if not dropout", least=0, below=1
+    # Only a language model has these, and rotary positions.
+    norm: str = field("layer", "LayerNorm or RMSNorm", choices=("layer", "rms"), language=True)
+    norm_eps: float = field(1e-5, "the norm's epsilon", least=0, language=True)
+    gated: bool = field(False, "gate the activation; with silu, that is SwiGLU", language=True)
+    bias: bool = field(True, "give the layers biases", language=True)
+    kv_heads: int | None = count(None, "key-value heads", unset="the same as heads", language=True)
+    rotary_base: float = field(10000.0, "the base of rotary positions", above=0, language=True)
+    embedding_dropout: float | None = fraction(
+        None, "dropout on embeddings", unset="the same as dropout", language=True
     )
 
     def __post_init__(self) -> None:
@@ -65,9 +58,7 @@ class Config:
         if self.heads % (self.kv_heads or 1):
             raise InputError(f"heads ({self.heads}) must divide by kv_heads ({self.kv_heads})")
         if self.positions == "rotary" and self.d_model // self.heads % 2:
-            raise InputError(
-                "rotary positions turn pairs of features, so a head's width must be even"
-            )
+            raise InputError("rotary positions turn pairs, so a head's width must be even")
 
     def check_for_translation(self) -> None:
         changed = [name for name in LANGUAGE_ONLY if getattr(self, name) != getattr(Config, name)]
@@ -86,15 +77,7 @@ def shape(layers: int, d_model: int, d_ff: int, heads: int, **rest: Any) -> dict
     return {"encoder_layers": layers, "decoder_layers": layers, **sizes, **rest}
 
 
-LANGUAGE_ONLY = (
-    "norm",
-    "norm_eps",
-    "gated",
-    "bias",
-    "kv_heads",
-    "rotary_base",
-    "embedding_dropout",
-)
+LANGUAGE_ONLY = tuple(x.name for x in fields(Config) if x.metadata.get("language"))
 LLAMA = {"positions": "rotary", "norm": "rms", "activation": "silu", "gated": True, "bias": False}
 GPT2 = {"positions": "learned", "activation": "gelu_tanh", "attention_dropout": 0.1}
 PRESETS = {

@@ -7,80 +7,79 @@ from typing import Any
 
 from ..data.scores import TOKENIZERS
 from ..data.text import read_lines
-from ..models.config import Config
+from ..models.config import LANGUAGE_ONLY, PRESETS, Config
 from ..optim import cosine_rate, noam_rate
 from ..support.errors import InputError
-from ..support.fields import check_known, field, validate
+from ..support.fields import check_known, count, field, flag, fraction, validate
 
 Paths = str | list[str] | None
 COSINE_FLOOR = 0.02  # of the peak
 COOLDOWN = 0.4  # of a new run on the Noam schedule. Not the field's default: older runs have none
+DECAY = 0.1  # of adamw and muon
+OPTIMIZERS = ("adam", "adamw", "muon")
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Everything about a run but the model's shape."""
+    """Everything about a run but the model's shape.
 
-    src: Paths = field(None, "source sentences, one a line; plain or .gz", many=True)
-    tgt: Paths = field(None, "their translations, line by line", many=True)
-    pairs: Paths = field(None, "a tab-separated file, in place of src and tgt", many=True)
-    valid_src: Paths = field(None, "validation sources; by default a split is held out", many=True)
-    valid_tgt: Paths = field(None, "their translations", many=True)
+    Presets and --text change these defaults: see `resolve`. Format 1's digest needs this order.
+    """
+
+    src: Paths = field(None, "source sentences, one on each line; plain or .gz", many=True)
+    tgt: Paths = field(None, "the translations of --src, line by line", many=True)
+    pairs: Paths = field(None, "tab-separated pairs, in place of --src and --tgt", many=True)
+    valid_src: Paths = field(None, "validation sources", many=True, unset="held-out pairs")
+    valid_tgt: Paths = field(None, "the translations of --valid-src", many=True)
     valid_pairs: Paths = field(None, "tab-separated validation pairs", many=True)
-    text: Paths = field(None, "running text, to train a language model; plain or .gz", many=True)
-    valid_text: Paths = field(None, "validation text; by default the last tenth", many=True)
-    tokenizer: str | None = field(None, "of the text; by default char", choices=("char", "bpe"))
-    context: int | None = field(None, "tokens in a window of the text", least=1, below=2**31)
-    init: str | None = field(None, "start from this model's weights and tokenizer")
-    freeze: Paths = field(None, "do not train weights of this name or pattern", many=True)
-    columns: str = field("1,2", "source and target columns: numbers, or names in a header row")
-    vocab_size: int = field(Config.vocab_size, "joint subwords to learn", least=5, below=2**24)
-    max_length: int = field(256, "drop pairs with more tokens than this on a side", least=1)
+    text: Paths = field(None, "train a language model on this text; plain or .gz", many=True)
+    valid_text: Paths = field(None, "validation text", many=True, unset="the last tenth of --text")
+    tokenizer: str | None = field(
+        None, "how to cut --text into tokens", choices=("char", "bpe"), unset="char"
+    )
+    context: int | None = count(
+        None, "tokens in each training window of --text", below=2**31, unset="--max-positions"
+    )
+    init: str | None = field(None, "start from this model's weights and tokenizer", metavar="MODEL")
+    freeze: Paths = field(None, "do not train the weights that match", many=True, metavar="PATTERN")
+    columns: str = field("1,2", "the two columns of --pairs, by number or by name", metavar="A,B")
+    vocab_size: int = field(Config.vocab_size, "subwords for BPE to learn", least=5, below=2**24)
+    max_length: int = count(256, "drop pairs with more tokens than this on either side")
 
-    preset: str = field("tiny", "the model's shape and schedule: see the presets")
-    seed: int = field(1, "for the weights, the order of the data, and dropout", least=0)
-    steps: int | None = field(None, "stop at this step, counted from the run's start", least=1)
-    epochs: int | None = field(10, "stop after this many passes over the data", least=1)
-    batch_tokens: int = field(2048, "tokens a side in one update, padding included", least=1)
-    batch_sentences: int | None = field(None, "batch by sentences, not by tokens", least=1)
-    smoothing: float = field(0.1, "label smoothing", least=0, below=1)
-    word_dropout: float = field(0.0, "the share of input tokens read as unknown", least=0, below=1)
-    optimizer: str = field(
-        "adam", "adamw and muon decay weights; tiny takes adamw", choices=("adam", "adamw", "muon")
-    )
-    weight_decay: float | None = field(None, "adamw's and muon's; by default 0.1", least=0)
-    beta2: float = field(0.98, "how slowly the optimizer's squares change", least=0, below=1)
-    schedule: str = field(
-        "noam", "how the rate falls after the warm-up", choices=("noam", "cosine")
-    )
-    lr: float | None = field(None, "the peak rate, in place of lr_factor", above=0)
-    lr_factor: float | None = field(0.7, "the Noam schedule's factor; tiny takes 1", above=0)
-    cosine_end: int | None = field(None, "where the cosine ends; by default, with the run", least=1)
-    warmup: int = field(400, "steps over which the rate rises", least=1, below=2**62)
-    cooldown: float | None = field(
-        None,
-        f"fade the rate over this last share of the run; by default {COOLDOWN}",
-        least=0,
-        below=1,
-    )
-    cooldown_start: int = field(0, "the step at which a fixed cooldown begins", least=0)
-    cooldown_end: int | None = field(None, "fade the rate to 0 by this step, then stop", least=1)
+    preset: str = field("tiny", "the model's shape and its schedule", choices=tuple(PRESETS))
+    seed: int = field(1, "seeds the weights, the order of the data, and dropout", least=0)
+    steps: int | None = count(None, "stop at this step, counted from the run's start")
+    epochs: int | None = count(10, "stop after this many passes over the data")
+    batch_tokens: int = count(2048, "the batch size in tokens on each side, padding included")
+    batch_sentences: int | None = count(None, "the batch size in sequences, not in tokens")
+    smoothing: float = fraction(0.1, "label smoothing")
+    word_dropout: float = fraction(0.0, "the share of input tokens to replace with the unknown one")
+    optimizer: str = field("adam", "adamw and muon use weight decay", choices=OPTIMIZERS)
+    weight_decay: float | None = field(None, "weight decay of adamw and muon", least=0, unset=DECAY)
+    beta2: float = fraction(0.98, "Adam's decay rate for its average of squared gradients")
+    schedule: str = field("noam", "the learning rate's schedule", choices=("noam", "cosine"))
+    lr: float | None = field(None, "the peak learning rate, in place of --lr-factor", above=0)
+    lr_factor: float | None = field(0.7, "multiplies the Noam schedule's learning rate", above=0)
+    cosine_end: int | None = count(None, "the step where the cosine ends", unset="the last step")
+    warmup: int = count(400, "steps over which the learning rate rises", below=2**62)
+    cooldown: float | None = fraction(None, "fade the rate to 0 over this last share of the run")
+    cooldown_start: int = field(0, "with --cooldown-end, start to fade at this step", least=0)
+    cooldown_end: int | None = count(None, "fade the rate to 0 by this step, then stop")
     clip_norm: float | None = field(None, "clip the gradient to this norm", above=0)
-    precision: str = field("fp32", "of the arithmetic", choices=("fp32", "tf32", "fp16", "bf16"))
+    precision: str = field("fp32", "the floating-point format to compute in", choices=PRECISIONS)
 
-    split: int | None = field(None, "micro-batches a step; by default ranks times workers", least=1)
-    workers: int | None = field(
-        None, "threads; by default one a core, up to 8", least=1, below=1025
-    )
+    split: int | None = count(None, "micro-batches in each step", unset="ranks times workers")
+    workers: int | None = count(None, "CPU threads", below=1025, unset="one for each core, up to 8")
     checkpoint_activations: bool = field(False, "recompute each layer in backward, to save memory")
 
-    valid_every: int | None = field(None, "steps between validations; by default an epoch", least=1)
+    valid_every: int | None = count(None, "steps between validations", unset="one epoch")
     bleu_tokenize: str = field("13a", "sacreBLEU's tokenizer, in validation", choices=TOKENIZERS)
-    patience: int = field(10, "stop after this many validations with no gain; 0 never", least=0)
-    average: int = field(3, "how many of the last validated weights to average", least=1)
-    save_every: int = field(500, "steps between checkpoints", least=1)
-    keep_checkpoints: int = field(2, "how many checkpoints to keep", least=1)
-    log_every: int = field(10, "steps between lines of metrics.jsonl", least=1)
+    patience: int = field(10, "stop after this many validations with no gain; 0 is never", least=0)
+    average: int = count(3, "also try the average of the weights at this many last validations")
+    save_every: int = count(500, "steps between checkpoints")
+    keep_checkpoints: int = count(2, "how many checkpoints to keep")
+    log_every: int = count(10, "steps between lines of metrics.jsonl")
 
     def __post_init__(self) -> None:
         validate(self)
@@ -99,7 +98,7 @@ class Settings:
 
     @property
     def decay(self) -> float:
-        default = 0.0 if self.optimizer == "adam" else 0.1
+        default = 0.0 if self.optimizer == "adam" else DECAY
         return default if self.weight_decay is None else self.weight_decay
 
     def last_step(self, per_epoch: int) -> int:
@@ -119,11 +118,8 @@ class Settings:
 
 
 # The tokenizer decides these, so they are not the user's to set.
-MODEL_FIELDS = [
-    f
-    for f in dataclasses.fields(Config)
-    if f.name not in ("vocab_size", "src_vocab_size", "pad_id")
-]
+FROM_TOKENIZER = ("vocab_size", "src_vocab_size", "pad_id")
+MODEL_FIELDS = [f for f in dataclasses.fields(Config) if f.name not in FROM_TOKENIZER]
 FIELDS = [*dataclasses.fields(Settings), *MODEL_FIELDS]
 
 # A resumed run may change these, which do not alter any step. Files are compared by content.
@@ -184,6 +180,7 @@ def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
         check_known("setting", name, (f.name for f in FIELDS))
     defaults = LANGUAGE if given.get("text") else {}
     preset = str((defaults | given).get("preset", Settings.preset))
+    check_known("preset", preset, PRESETS)
     tuning = (FINE_TUNING_TEXT if defaults else FINE_TUNING) if given.get("init") else {}
     if preset == "tiny" and not defaults and not tuning and given.get("norm_first", True):
         defaults = TINY_TRANSLATOR
@@ -202,11 +199,9 @@ def check_applies(given: dict[str, Any]) -> None:
     names = {name for name, value in given.items() if value is not None}
     if odd := sorted(names & (FOR_PAIRS if "text" in names else FOR_TEXT)):
         how = "does not go with" if "text" in names else "needs"
-        raise InputError(f"--{odd[0].replace('_', '-')} {how} --text")
+        raise InputError(f"{flag(odd[0])} {how} --text")
     if "init" in names and (odd := sorted(names & {"preset", "tokenizer", "vocab_size"})):
-        raise InputError(
-            f"--{odd[0].replace('_', '-')} does not go with --init, whose model has its own"
-        )
+        raise InputError(f"{flag(odd[0])} does not go with --init, whose model has its own")
     if names >= {"text", "vocab_size"} and given.get("tokenizer") != "bpe":
         raise InputError("with --text, --vocab-size needs --tokenizer bpe")
 
@@ -214,6 +209,13 @@ def check_applies(given: dict[str, Any]) -> None:
 def flatten(config: Config, settings: Settings) -> dict[str, Any]:
     """The inverse of `resolve`."""
     return dataclasses.asdict(settings) | {f.name: getattr(config, f.name) for f in MODEL_FIELDS}
+
+
+def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
+    """What a new run gets for each setting that its kind of model takes."""
+    refused = FOR_PAIRS if "text" in given else {*FOR_TEXT, *LANGUAGE_ONLY}
+    values = flatten(*resolve(given)) | {"text": None}
+    return {name: value for name, value in values.items() if name not in refused}
 
 
 def read_toml(path: str) -> dict[str, Any]:

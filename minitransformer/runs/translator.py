@@ -16,7 +16,7 @@ from ..models.transformer import Transformer
 from ..nn.module import evaluating
 from ..support import backend, workers
 from ..support.errors import InputError, log_note
-from ..support.fields import check_known, field, validate
+from ..support.fields import check_known, count, field, validate
 from .scoring import log_probabilities
 
 
@@ -24,20 +24,16 @@ from .scoring import log_probabilities
 class Search:
     """How to decode."""
 
-    beam: int = field(4, "hypotheses kept for each sentence; 1 is greedy", least=1, below=1025)
+    beam: int = count(4, "the beam size; 1 is greedy decoding", below=1025)
     alpha: float = field(ALPHA, "the length penalty's exponent", least=0, below=10)
-    length_offset: float = field(
-        OFFSET, "the penalty is ((this + length) / (this + 1))^alpha", least=0
-    )
-    max_tokens: int = field(1024, "refuse a line with more tokens than this", least=1)
+    length_offset: float = field(OFFSET, "the length penalty's offset", least=0)
+    max_tokens: int = count(1024, "refuse a line with more tokens than this")
     max_output_ratio: float = field(
-        2.0, "a translation is cut at this many times its source's tokens", least=0, below=2**10
+        2.0, "cut a translation at this many times its source's length", least=0, below=2**10
     )
-    max_output_extra: int = field(12, "plus this many", least=1, below=2**20)
-    batch_tokens: int = field(
-        12288, "source tokens times the beam in a batch, less padding", least=1
-    )
-    workers: int | None = field(None, "threads; by default one a core, up to 8", least=1)
+    max_output_extra: int = count(12, "allow this many tokens beyond that ratio", below=2**20)
+    batch_tokens: int = count(12288, "the batch size: source tokens, less padding, times the beam")
+    workers: int | None = count(None, "CPU threads", unset="one for each core, up to 8")
 
     def __post_init__(self) -> None:
         validate(self)
@@ -111,8 +107,8 @@ class Translator:
         ]
 
 
-def cut_note(count: int, settings: str) -> str:
-    return f"{count} translation(s) were cut at the length limit; to allow more, raise {settings}"
+def cut_note(lines: int, settings: str) -> str:
+    return f"{lines} translation(s) were cut at the length limit; to allow more, raise {settings}"
 
 
 def search_tokens(
@@ -140,9 +136,10 @@ def search_tokens(
 
     order = np.argsort(sentences.lengths, kind="stable")
     order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
-    count = (search.workers or workers.default_count(device)) if device == "cpu" else 1
-    batches = fill_evenly(order, sentences.lengths, search.batch_tokens // search.beam, count)[::-1]
-    with evaluating(model.modules()), workers.threads(max(1, min(count, len(batches)))) as pool:
+    threads = (search.workers or workers.default_count(device)) if device == "cpu" else 1
+    tokens = search.batch_tokens // search.beam
+    batches = fill_evenly(order, sentences.lengths, tokens, threads)[::-1]
+    with evaluating(model.modules()), workers.threads(max(1, min(threads, len(batches)))) as pool:
         decoded = pool.map(decode, batches)
 
     results = [[Hypothesis([], 0.0)] for _ in ids]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import numbers
 import sys
 import typing
@@ -14,9 +15,26 @@ KINDS: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: str, 
 WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 
-def field(default: Any, help: str, **limits: Any) -> Any:
-    """A setting. Limits are `least`, `most`, `above`, `below` and `choices`; `many` is a list."""
-    return dataclasses.field(default=default, metadata={"help": help, **limits})
+def field(default: Any, help: str, **about: Any) -> Any:
+    """A setting. Its limits are `least`, `most`, `above`, `below` and `choices`.
+
+    With `many`, it may be a list. For --help, `metavar` names its value, and `unset` says what
+    a run does when it is None.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, **about})
+
+
+count = functools.partial(field, least=1)
+fraction = functools.partial(field, least=0, below=1)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def shown(setting: dataclasses.Field[Any], value: Any) -> str:
+    """A default, as --help and the docs give it."""
+    return str(setting.metadata.get("unset", value) if value is None else value).lower()
 
 
 def kind_of(setting: dataclasses.Field[Any]) -> type:
