@@ -2,12 +2,12 @@
 
 import argparse
 import tempfile
+from pathlib import Path
 
 from ..data import copy_task
 from ..data.scores import exact_matches
 from ..models.config import LANGUAGE_ONLY
-from ..runs import settings
-from ..runs.folder import Folder
+from ..runs import loading, settings
 from ..training import loop
 from ..training.tasks import Copy
 from .common import add_device, add_settings, given, note, pick_device
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = args.out or scratch
         loop.train(out, chosen, device, note, make_task=make_task)
-        translator = Folder(out).load(device)
+        translator = loading.load_translator(Path(out), device)
 
     verb = "reversed" if args.reverse else "copied"
     seed = [chosen.get("seed", settings.Settings.seed), copy_task.TEST]

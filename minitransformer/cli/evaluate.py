@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from ..data import scores, text
 from ..runs.translator import Search
-from ..support.errors import InputError
+from ..support.errors import InputError, require
 from .common import add_files, given, note
 from .translate import FIELDS, add_search, check, chunks, loaded
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = given(args, FIELDS)
-    search, bleu, chrf = Search(**options), scores.bleu(args.tokenize), scores.chrf()
+    search, bleu = Search(**options), scores.bleu(args.tokenize)
     if len(args.ref) % len(args.src):
         raise InputError("give the same number of --ref files for each --src, in the same order")
     each = len(args.ref) // len(args.src)
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
         for chunk in chunks(sources):
             outputs += translator.translate(chunk, **options)
             bar.update(len(chunk))
-    for metric in (bleu, chrf):
+    for metric in (bleu, require("sacrebleu", "text").CHRF()):
         print(f"{metric.corpus_score(outputs, references)}\n  signature: {metric.get_signature()}")
         if metric is bleu:
             print(f"  {scores.interval(outputs, references, args.tokenize)}")

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
         lines = [line for each in texts for line in each.split("\n")] if args.per_line else texts
         scores = loading.load_generator(args.model, pick_device(args)).score(lines)
     else:
-        pairs = text.read_pairs(args.src, args.tgt)
+        pairs = text.read_parallel(args.src, args.tgt)
         sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
         scores = loading.load_translator(args.model, pick_device(args)).score(sources, targets)
     if not sum(map(len, scores)):

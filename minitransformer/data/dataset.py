@@ -73,11 +73,8 @@ def learn_subwords(pairs: list[Pair], size: int, max_length: int, note: Note) ->
     tokenizer = Subwords.learn(lines, size)
     note_if_smaller(tokenizer.size, size, note)
     characters = sorted(set().union(*lines) - {" "})
-    lost = [c for c in characters if tokenizer.decode(tokenizer.encode([c])[0]) != c]
-    if lost:
-        note(
-            f"SentencePiece cannot keep these characters, so no translation will: {' '.join(lost)}"
-        )
+    if lost := " ".join(c for c in characters if tokenizer.decode(tokenizer.encode([c])[0]) != c):
+        note(f"SentencePiece cannot keep these characters, so no translation will: {lost}")
     return tokenizer
 
 

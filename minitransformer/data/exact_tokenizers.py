@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..support.errors import InputError, require
+from ..support.errors import InputError, rephrased, require
 from .text import valid
 
 
@@ -28,10 +28,8 @@ class Characters:
         try:
             return [[self.ids[character] for character in valid(text)] for text in texts]
         except KeyError as error:
-            (character,) = error.args
-            raise InputError(
-                f"the model never saw the character {character!r} (U+{ord(character):04X})"
-            ) from None
+            unseen = f"{error.args[0]!r} (U+{ord(error.args[0]):04X})"
+            raise InputError(f"the model never saw the character {unseen}") from None
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(self.characters[i] for i in ids)
@@ -54,20 +52,15 @@ class Pieces:
 
     def __init__(self, saved: bytes) -> None:
         self.saved, content = saved, json.loads(saved)
-        try:
+        # The library raises no narrower kind.
+        with rephrased(Exception, before="tokenizer.json cannot be read: "):
             self.model = require("tokenizers", "hub").Tokenizer.from_str(content["tokenizer"])
-        except InputError:
-            raise
-        except Exception as error:  # the library raises no narrower kind
-            raise InputError(f"tokenizer.json cannot be read ({error})") from error
         self.model.no_truncation()
         self.model.no_padding()
         self.size: int = self.model.get_vocab_size()
         self.ends, self.start = tuple(content["ends"]), content["start"]
-        if self.start is None or self.start >= self.size:
-            self.start = (
-                self.model.token_to_id("Ċ") or self.model.token_to_id("\n") or 0
-            )  # a newline
+        if self.start is None or self.start >= self.size:  # then start from a newline
+            self.start = self.model.token_to_id("Ċ") or self.model.token_to_id("\n") or 0
 
     @classmethod
     def of(cls, text: str, start: int | None = None, ends: Sequence[int] = ()) -> "Pieces":
@@ -76,31 +69,23 @@ class Pieces:
     @classmethod
     def learn(cls, text: str, size: int) -> "Pieces":
         if size < 256:
-            raise InputError(
-                f"bpe has a token for each byte, so vocab_size must be at least 256, not {size}"
-            )
+            raise InputError(f"vocab_size must be at least 256, one for each byte, not {size}")
         lib = require("tokenizers", "text")
         model, as_bytes = lib.Tokenizer(lib.models.BPE()), lib.pre_tokenizers.ByteLevel
-        model.pre_tokenizer, model.decoder = (
-            as_bytes(add_prefix_space=False),
-            lib.decoders.ByteLevel(),
-        )
-        options = {"initial_alphabet": as_bytes.alphabet(), "show_progress": False}
-        model.train_from_iterator(
-            text.splitlines(True), lib.trainers.BpeTrainer(vocab_size=size, **options)
-        )
+        model.pre_tokenizer = as_bytes(add_prefix_space=False)
+        model.decoder = lib.decoders.ByteLevel()
+        options = {"vocab_size": size, "initial_alphabet": as_bytes.alphabet()}
+        trainer = lib.trainers.BpeTrainer(**options, show_progress=False)
+        model.train_from_iterator(text.splitlines(True), trainer)
         return cls.of(model.to_str())
 
     def encode(self, texts: list[str]) -> list[list[int]]:
+        texts = [valid(text) for text in texts]
         try:
-            return [self.model.encode(valid(text)).ids for text in texts]
-        except InputError:
-            raise
+            return [self.model.encode(text).ids for text in texts]
         except Exception as error:
-            unknown = (c for text in texts for c in text if self.model.token_to_id(c) is None)
-            raise InputError(
-                f"the tokenizer cannot read {next(unknown, '')!r} ({error})"
-            ) from error
+            unknown = next((c for c in "".join(texts) if self.model.token_to_id(c) is None), "")
+            raise InputError(f"the tokenizer cannot read {unknown!r} ({error})") from error
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.model.decode(list(ids), skip_special_tokens=False))

@@ -30,9 +30,5 @@ def note_if_tokenised(references: list[str], tokenize: str, flag: str, note: Any
         note(f"the references look tokenised already; to score them as they are, use {flag} none")
 
 
-def chrf() -> Any:
-    return require("sacrebleu", "text").CHRF()
-
-
 def exact_matches(outputs: list[Any], references: list[Any]) -> int:
     return sum(a == b for a, b in zip(outputs, references, strict=True))

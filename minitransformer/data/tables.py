@@ -21,9 +21,8 @@ def read_table(path: str, columns: str, note: Note) -> list[Pair]:
         a, b = (int(name) - 1 for name in wanted)
     else:
         folded = ([cell.casefold() for cell in row] for row in rows)
-        header, names = next(
-            ((i, r) for i, r in enumerate(folded) if set(wanted) <= set(r)), (0, [])
-        )
+        headers = ((i, names) for i, names in enumerate(folded) if set(wanted) <= set(names))
+        header, names = next(headers, (0, []))
         if not names:
             raise InputError(f"{path} has no header row with {columns!r}, separated by tabs")
         a, b = (names.index(name) for name in wanted)

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..support.errors import InputError
+from ..support.errors import InputError, rephrased
 
 Pair = tuple[str, str]
 Note = Callable[[str], None]
@@ -45,10 +45,9 @@ def decode_blocks(stream: Any, name: str) -> Iterator[list[str]]:
     while block := stream.read1(BLOCK):
         *lines, rest = (rest + block).split(b"\n")
         if len(rest) > LONGEST_LINE:
-            raise InputError(
-                f"{name}, line {done + len(lines) + 1}: the line is over {LONGEST_LINE:,} bytes "
-                "long" + "; if its lines end in CR alone, save it with LF" * (b"\r" in rest)
-            )
+            where = f"{name}, line {done + len(lines) + 1}"
+            advice = "; if its lines end in CR alone, save it with LF" if b"\r" in rest else ""
+            raise InputError(f"{where}: the line is over {LONGEST_LINE:,} bytes long{advice}")
         if lines:
             yield [decode(x.rstrip(b"\r"), name, i) + "\n" for i, x in enumerate(lines, done + 1)]
         done += len(lines)
@@ -67,11 +66,9 @@ def decode(data: bytes, name: str, number: int) -> str:
 
 
 def read_blocks(path: str) -> Iterator[list[str]]:
-    try:
-        with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
-            yield from decode_blocks(stream, path)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
+    failures = rephrased(OSError, EOFError, zlib.error, before=f"cannot read {path}: ")
+    with failures, gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
+        yield from decode_blocks(stream, path)
 
 
 def read_lines(path: str) -> Iterator[str]:
@@ -84,13 +81,11 @@ def read_aligned(*paths: str) -> list[Any]:
     counts = [max((i for i, line in enumerate(side, 1) if line), default=0) for side in sides]
     for path, count in zip(paths, counts, strict=True):
         if count != counts[0]:
-            raise InputError(
-                f"{paths[0]} has {counts[0]} lines but {path} has {count}, without blank lines at "
-                "the end; they must be aligned"
-            )
+            found = f"{paths[0]} has {counts[0]} lines but {path} has {count}"
+            raise InputError(f"{found}, without blank lines at the end; they must be aligned")
     return list(zip(*(side[: counts[0]] for side in sides), strict=True))
 
 
-def read_pairs(sources: list[str], targets: list[str]) -> list[Pair]:
+def read_parallel(sources: list[str], targets: list[str]) -> list[Pair]:
     """Each file of sources beside its file of translations, joined in order."""
     return [pair for paths in zip(sources, targets, strict=True) for pair in read_aligned(*paths)]

@@ -54,12 +54,9 @@ class Subwords:
         # text. Required characters are counted first.
         least = counts.total() >> 22
         rare = sorted(c for c, n in counts.items() if n < least and c != " ")
-        characters = len(counts)
-        if size < (needed := characters + len(SPECIAL_PIECES)):
-            raise InputError(
-                f"the text has {characters} different characters, so vocab_size must be at "
-                f"least {needed}, not {size}"
-            )
+        if size < (needed := len(counts) + len(SPECIAL_PIECES)):
+            cause = f"the text has {len(counts)} different characters"
+            raise InputError(f"{cause}, so vocab_size must be at least {needed}, not {size}")
         saved = io.BytesIO()
         ids = {"pad": PAD, "bos": START, "eos": END, "unk": UNKNOWN}
         require("sentencepiece", "text").SentencePieceTrainer.train(

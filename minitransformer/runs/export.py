@@ -1,7 +1,6 @@
 """Writing a model for PyTorch: a folder that transformers loads, or a translator's state dict."""
 
 import dataclasses
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import safetensors.numpy
 from ..data.exact_tokenizers import Missing
 from ..support.errors import InputError
 from . import files, layouts
+from .files import as_json
 from .generator import Generator
 from .translator import Translator
 
@@ -19,19 +19,14 @@ from .translator import Translator
 def export(loaded: Generator | Translator, out: Path) -> None:
     if out.exists() and (not out.is_dir() or os.listdir(out)):
         raise InputError(f"{out} is not an empty folder; choose a new --out")
-    weights, others = (
-        for_transformers(loaded) if isinstance(loaded, Generator) else for_torch(loaded)
-    )
+    convert: Any = for_torch if isinstance(loaded, Translator) else for_transformers
+    weights, others = convert(loaded)
     with files.writing(out):
         out.mkdir(parents=True, exist_ok=True)
     with files.replacing(out / "model.safetensors") as partial:
         safetensors.numpy.save_file(weights, partial, {"format": "pt"})
     for name, content in others.items():
         files.write_bytes(out / name, content)
-
-
-def as_json(content: dict[str, Any]) -> bytes:
-    return json.dumps(content, indent=2).encode() + b"\n"
 
 
 def for_torch(loaded: Translator) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
@@ -53,10 +48,8 @@ def for_transformers(loaded: Generator) -> tuple[dict[str, np.ndarray], dict[str
     if isinstance(tokenizer, Missing):
         return weights, {"config.json": as_json(config)}
     ends = list(tokenizer.ends)
-    config |= {
-        "bos_token_id": tokenizer.start,
-        "eos_token_id": ends[0] if len(ends) == 1 else ends or None,
-    }
+    config["bos_token_id"] = tokenizer.start
+    config["eos_token_id"] = ends[0] if len(ends) == 1 else ends or None
     about = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
     return weights, {
         "tokenizer.json": tokenizer.to_json().encode(),

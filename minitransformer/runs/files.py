@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..support.errors import InputError, require
+from ..support.errors import InputError, rephrased, require
 
 PARTIAL = ".partial"
 PIECE = 1 << 21  # elements
@@ -23,15 +23,9 @@ PIECE = 1 << 21  # elements
 UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EPERM, errno.EACCES, errno.EBADF}
 
 
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, safetensors.SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"cannot write {path}: {reason}; what was saved before is whole"
-        ) from error
+def writing(path: Path) -> contextlib.AbstractContextManager[None]:
+    before, after = f"cannot write {path}: ", "; what was saved before is whole"
+    return rephrased(OSError, safetensors.SafetensorError, before=before, after=after)
 
 
 @contextlib.contextmanager
@@ -78,6 +72,10 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+def as_json(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"
+
+
 def checksum(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
     for name, x in sorted(arrays.items()):
@@ -96,15 +94,12 @@ def write_arrays(path: Path, arrays: dict[str, np.ndarray], about: dict[str, Any
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Any]:
     """A safetensors file, whose arrays can be read one at a time."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            yield file
-    except InputError:
-        raise
-    except FileNotFoundError as error:
-        raise InputError(f"{path} is missing") from error
-    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is truncated or is not a safetensors file ({error})") from error
+    if not os.path.exists(path):
+        raise InputError(f"{path} is missing")
+    kinds = OSError, ValueError, TypeError, safetensors.SafetensorError
+    failures = rephrased(*kinds, before=f"{path} is truncated or is not a safetensors file: ")
+    with failures, safetensors.safe_open(path, "numpy") as file:
+        yield file
 
 
 def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
@@ -122,10 +117,9 @@ def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
         array = np.empty(shape, np.float32 if as_float32 else stored[:1].dtype)
     rows = max(1, PIECE // math.prod(shape[1:]))
     for start in range(0, len(array), rows):
+        piece = slice(start, min(start + rows, len(array)))
         with opened(path) as file:
-            array[start : start + rows] = file.get_slice(name)[
-                start : min(start + rows, len(array))
-            ]
+            array[piece] = file.get_slice(name)[piece]
     return array
 
 

@@ -15,7 +15,7 @@ from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn.module_extras import about_to_load
 from ..support import streams
-from ..support.errors import InputError
+from ..support.errors import InputError, rephrased
 from ..support.modes import temporarily
 from . import files, formats
 from .formats import FORMAT_VERSION, Run, sha256
@@ -23,6 +23,7 @@ from .generator import Generator
 from .translator import Translator
 
 LOCK = ".lock"
+ELSEWHERE = "choose a new --out"
 
 Weights = dict[str, np.ndarray]
 
@@ -52,22 +53,17 @@ class Folder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder")
         created = not self.path.exists()
-        leftovers = {LOCK, self.config.name + files.PARTIAL}
-        if not created and not self.config.exists() and set(os.listdir(self.path)) - leftovers:
-            raise InputError(
-                f"{self.path} holds other files and no config.json; choose a new --out"
-            )
         if self.config.exists():
             self.read_run()  # before we put a lock file in what may be another program's folder
+        elif not created and set(os.listdir(self.path)) - {LOCK, self.config.name + files.PARTIAL}:
+            raise InputError(f"{self.path} holds other files and no config.json; {ELSEWHERE}")
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         try:
             with files.locked(self.path / LOCK, note):
                 if self.config.exists() and not resume:
-                    raise InputError(
-                        f"{self.path} already holds a run; continue it with train --resume, "
-                        "or choose a new --out"
-                    )
+                    advice = f"continue it with train --resume, or {ELSEWHERE}"
+                    raise InputError(f"{self.path} already holds a run; {advice}")
                 yield
         finally:
             if created and set(os.listdir(self.path)) <= {LOCK}:  # nothing came of it
@@ -85,19 +81,15 @@ class Folder:
             raise InputError(f"{self.path} is not a run folder: it has no config.json")
         try:
             content = json.loads(self.config.read_bytes())
-            version = content.pop("format_version")
-            if version <= FORMAT_VERSION:
+            if (version := content.pop("format_version")) <= FORMAT_VERSION:
                 return formats.from_content(content, version)
         except formats.Edited as error:
-            raise InputError(
-                f"{self.config} was edited or damaged: it no longer describes this run's weights"
-            ) from error
+            problem = "was edited or damaged: it no longer describes this run's weights"
+            raise InputError(f"{self.config} {problem}") from error
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{self.config} is damaged or is not ours ({error!r})") from error
-        raise InputError(
-            f"{self.path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}; upgrade minitransformer"
-        )
+        advice = f"this release reads up to {FORMAT_VERSION}; upgrade minitransformer"
+        raise InputError(f"{self.path} has format version {version}, and {advice}")
 
     def read_tokenizer(self, run: Run) -> Any:
         if run.tokenizer == Digits.kind:
@@ -109,7 +101,7 @@ class Folder:
             raise InputError(f"{self.tokenizer} is truncated or belongs to another run")
         return {kind.kind: kind for kind in (Subwords, Characters, Pieces)}[run.tokenizer](saved)
 
-    def load(self, device: str) -> Any:
+    def load(self) -> Any:
         run = self.read_run()
         tokenizer = self.read_tokenizer(run)
         weights, about = files.read_arrays(self.model)
@@ -117,17 +109,12 @@ class Folder:
             raise InputError(f"{self.model} belongs to another run, with another vocabulary")
         if about.get("run_id", run.run_id) != run.run_id:
             raise InputError(f"{self.model} belongs to another run")
-        if bad := [
-            name
-            for name, x in weights.items()
-            if x.size and not np.isfinite([x.min(), x.max()]).all()
-        ]:
-            raise InputError(f"{self.model} is damaged: {bad[0]} is not finite")
-        try:
+        for name, x in weights.items():
+            if x.size and not np.isfinite([x.min(), x.max()]).all():
+                raise InputError(f"{self.model} is damaged: {name} is not finite")
+        with rephrased(InputError, before=f"{self.model} does not fit config.json: "):
             model = build_model(run, weights)
-        except InputError as error:
-            raise InputError(f"{self.model} does not fit config.json: {error}") from error
-        return (Generator if run.task == "language" else Translator)(model.to(device), tokenizer)
+        return (Generator if run.task == "language" else Translator)(model, tokenizer)
 
     # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.
 
@@ -160,10 +147,10 @@ class Folder:
                 path.unlink()
 
     def append_metrics(self, record: dict[str, Any], sync: bool) -> None:
-        with files.writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
-        if sync:
-            with files.writing(self.metrics):
+        with files.writing(self.metrics):
+            with self.metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+            if sync:
                 files.sync(self.metrics)
 
     def read_metrics(self) -> list[dict[str, Any]]:
@@ -177,7 +164,5 @@ class Folder:
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines after `step`, which a resumed run is about to write again."""
-        lines = (
-            json.dumps(record) + "\n" for record in self.read_metrics() if record["step"] <= step
-        )
+        lines = (json.dumps(x) + "\n" for x in self.read_metrics() if x["step"] <= step)
         files.write_bytes(self.metrics, "".join(lines).encode())

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..models.config import Config
-from .settings import MAY_CHANGE, MODEL_FIELDS, Settings
+from .files import as_json
+from .settings import NAMES, Settings, fixed
 
 FORMAT_VERSION = 2
 
@@ -35,14 +36,19 @@ def sha256(data: bytes) -> str:
 
 def checksum(content: dict[str, Any]) -> str:
     """Of all but what a resumed run may change."""
-    fixed = {name: x for name, x in content["training"].items() if name not in MAY_CHANGE}
-    return sha256(json.dumps(content | {"training": fixed}, sort_keys=True).encode())
+    lasting = content | {"training": fixed(content["training"])}
+    return sha256(json.dumps(lasting, sort_keys=True).encode())
+
+
+def run_id_of(values: dict[str, Any], data_sha256: str) -> str:
+    """A digest of the data and of the fixed settings, in the order of their fields."""
+    in_order = {name: values[name] for name in NAMES if name in values}
+    return sha256(json.dumps([fixed(in_order), data_sha256]).encode())[:16]
 
 
 def to_json(run: Run) -> bytes:
     content = dataclasses.asdict(run)
-    content = {"format_version": FORMAT_VERSION, **content, "sha256": checksum(content)}
-    return json.dumps(content, indent=2).encode() + b"\n"
+    return as_json({"format_version": FORMAT_VERSION, **content, "sha256": checksum(content)})
 
 
 def from_content(content: dict[str, Any], version: int) -> Run:
@@ -54,11 +60,8 @@ def from_content(content: dict[str, Any], version: int) -> Run:
 
 
 def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """It has no task and no checksum, but its run_id is a digest of its settings, in order."""
-    values = content["model"] | content["training"]
-    names = (field.name for field in (*dataclasses.fields(Settings), *MODEL_FIELDS))
-    fixed = {name: values[name] for name in names if name in values and name not in MAY_CHANGE}
-    digest = sha256(json.dumps([fixed, content["data_sha256"]]).encode())
-    if digest[:16] != content["run_id"] or content["model"]["pad_id"] != 0:
+    """It has no task and no checksum, but an edit changes what its run_id should be."""
+    run_id = run_id_of(content["model"] | content["training"], content["data_sha256"])
+    if run_id != content["run_id"] or content["model"]["pad_id"] != 0:
         raise Edited
     return content | {"task": "copy" if content["tokenizer"] == "digits" else "translation"}

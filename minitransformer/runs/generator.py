@@ -15,7 +15,7 @@ from ..decoding.sampling import Sampling, sample
 from ..models.language import LanguageModel
 from ..nn.module import evaluating
 from ..support import backend, streams
-from ..support.errors import InputError, log_note
+from ..support.errors import InputError, log_note, rephrased
 from .scoring import log_probabilities
 
 BATCH_TOKENS = 4096  # in a batch of prompts, with what they will write
@@ -66,9 +66,8 @@ class Generator:
     def draws(self, ids: list[list[int]], how: Sampling) -> Iterator[tuple[int, int]]:
         context, said = self.model.config.max_positions, False
         lengths = np.array([min(len(x) + how.max_new_tokens, context) for x in ids], int)
-        seeds = [
-            int(streams.generator().integers(2**63)) if how.seed is None else how.seed for _ in ids
-        ]
+        rng = streams.generator()
+        seeds = [int(rng.integers(2**63)) if how.seed is None else how.seed for _ in ids]
         backend.namespace(self.model.parameters()[0].device)  # makes it the current GPU
         for rows in fill(np.argsort(lengths, kind="stable"), lengths, BATCH_TOKENS):
             decoder = PromptDecoder(self.model, [ids[i] for i in rows])
@@ -77,7 +76,7 @@ class Generator:
                 if decoder.has_slid and not said:
                     said = True
                     self.note(
-                        f"the text is past the context of {context} tokens, which slides along it"
+                        f"the text is past the {context}-token context, which slides along it"
                     )
                 yield int(rows[row]), token
 
@@ -109,8 +108,6 @@ class Generator:
         for number, text in enumerate(texts, 1):
             if isinstance(self.tokenizer, Characters) and isinstance(text, str):
                 text = unicodedata.normalize("NFC", text)  # as its training text was
-            try:
+            with rephrased(InputError, before=f"{what} {number}: "):
                 ids += self.tokenizer.encode([text])
-            except InputError as error:
-                raise InputError(f"{what} {number}: {error}") from error
         return ids

@@ -29,75 +29,68 @@ class Family(NamedTuple):
     inside: dict[str, tuple[str, ...]]  # several are stacked, in this order
 
 
-FAMILIES = {
-    "gpt2": Family(
-        "GPT2LMHeadModel",
-        fixed={
-            "positions": "learned",
-            "norm": "layer",
-            "gated": False,
-            "bias": True,
-            "kv_heads": None,
-        },
-        settings={
-            "vocab_size": ("vocab_size", 50257),
-            "max_positions": ("n_positions", 1024),
-            "d_model": ("n_embd", 768),
-            "decoder_layers": ("n_layer", 12),
-            "heads": ("n_head", 12),
-            "d_ff": ("n_inner", None),
-            "activation": ("activation_function", "gelu_new"),
-            "dropout": ("resid_pdrop", 0.1),
-            "embedding_dropout": ("embd_pdrop", 0.1),
-            "attention_dropout": ("attn_pdrop", 0.1),
-            "norm_eps": ("layer_norm_epsilon", 1e-5),
-            "tie": ("tie_word_embeddings", True),
-        },
-        only={"scale_attn_weights": True},
-        prefix="transformer.",
-        outside={"embedding": "wte", "positions": "wpe", "norm": "ln_f"},
-        layer="h",
-        inside={
-            "norm1.": ("ln_1",),
-            "self_attn.in_proj_": ("attn.c_attn",),
-            "self_attn.out_proj.": ("attn.c_proj",),
-            "norm2.": ("ln_2",),
-            "linear1.": ("mlp.c_fc",),
-            "linear2.": ("mlp.c_proj",),
-        },
-    ),
-    "llama": Family(
-        "LlamaForCausalLM",
-        fixed={"positions": "rotary", "norm": "rms", "gated": True},
-        settings={
-            "vocab_size": ("vocab_size", 32000),
-            "max_positions": ("max_position_embeddings", 2048),
-            "d_model": ("hidden_size", 4096),
-            "decoder_layers": ("num_hidden_layers", 32),
-            "heads": ("num_attention_heads", 32),
-            "kv_heads": ("num_key_value_heads", None),
-            "d_ff": ("intermediate_size", 11008),
-            "activation": ("hidden_act", "silu"),
-            "attention_dropout": ("attention_dropout", 0.0),
-            "norm_eps": ("rms_norm_eps", 1e-6),
-            "rotary_base": ("rope_theta", 10000.0),
-            "bias": ("attention_bias", False),
-            "tie": ("tie_word_embeddings", False),
-        },
-        only={},
-        prefix="model.",
-        outside={"embedding": "embed_tokens", "norm": "norm"},
-        layer="layers",
-        inside={
-            "norm1.": ("input_layernorm",),
-            "self_attn.in_proj_": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-            "self_attn.out_proj.": ("self_attn.o_proj",),
-            "norm2.": ("post_attention_layernorm",),
-            "linear1.": ("mlp.gate_proj", "mlp.up_proj"),
-            "linear2.": ("mlp.down_proj",),
-        },
-    ),
-}
+GPT2 = Family(
+    "GPT2LMHeadModel",
+    fixed={"positions": "learned", "norm": "layer", "gated": False, "bias": True, "kv_heads": None},
+    settings={
+        "vocab_size": ("vocab_size", 50257),
+        "max_positions": ("n_positions", 1024),
+        "d_model": ("n_embd", 768),
+        "decoder_layers": ("n_layer", 12),
+        "heads": ("n_head", 12),
+        "d_ff": ("n_inner", None),
+        "activation": ("activation_function", "gelu_new"),
+        "dropout": ("resid_pdrop", 0.1),
+        "embedding_dropout": ("embd_pdrop", 0.1),
+        "attention_dropout": ("attn_pdrop", 0.1),
+        "norm_eps": ("layer_norm_epsilon", 1e-5),
+        "tie": ("tie_word_embeddings", True),
+    },
+    only={"scale_attn_weights": True},
+    prefix="transformer.",
+    outside={"embedding": "wte", "positions": "wpe", "norm": "ln_f"},
+    layer="h",
+    inside={
+        "norm1.": ("ln_1",),
+        "self_attn.in_proj_": ("attn.c_attn",),
+        "self_attn.out_proj.": ("attn.c_proj",),
+        "norm2.": ("ln_2",),
+        "linear1.": ("mlp.c_fc",),
+        "linear2.": ("mlp.c_proj",),
+    },
+)
+LLAMA = Family(
+    "LlamaForCausalLM",
+    fixed={"positions": "rotary", "norm": "rms", "gated": True},
+    settings={
+        "vocab_size": ("vocab_size", 32000),
+        "max_positions": ("max_position_embeddings", 2048),
+        "d_model": ("hidden_size", 4096),
+        "decoder_layers": ("num_hidden_layers", 32),
+        "heads": ("num_attention_heads", 32),
+        "kv_heads": ("num_key_value_heads", None),
+        "d_ff": ("intermediate_size", 11008),
+        "activation": ("hidden_act", "silu"),
+        "attention_dropout": ("attention_dropout", 0.0),
+        "norm_eps": ("rms_norm_eps", 1e-6),
+        "rotary_base": ("rope_theta", 10000.0),
+        "bias": ("attention_bias", False),
+        "tie": ("tie_word_embeddings", False),
+    },
+    only={},
+    prefix="model.",
+    outside={"embedding": "embed_tokens", "norm": "norm"},
+    layer="layers",
+    inside={
+        "norm1.": ("input_layernorm",),
+        "self_attn.in_proj_": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        "self_attn.out_proj.": ("self_attn.o_proj",),
+        "norm2.": ("post_attention_layernorm",),
+        "linear1.": ("mlp.gate_proj", "mlp.up_proj"),
+        "linear2.": ("mlp.down_proj",),
+    },
+)
+FAMILIES = {"gpt2": GPT2, "llama": LLAMA}
 
 
 def derived(family: str, c: Config) -> dict[str, Any]:
@@ -121,10 +114,8 @@ def from_their_config(theirs: dict[str, Any]) -> tuple[Family, Config]:
     if ours["activation"] not in ACTIVATIONS:
         key = family.settings["activation"][0]
         raise InputError(f"{key} = {ours['activation']!r} is not implemented")
-    ours["activation"], ours["tie"] = (
-        ACTIVATIONS[ours["activation"]],
-        "all" if ours["tie"] else "none",
-    )
+    ours["activation"] = ACTIVATIONS[ours["activation"]]
+    ours["tie"] = "all" if ours["tie"] else "none"
     ours["d_ff"] = ours["d_ff"] or 4 * ours["d_model"]
     config = Config(**{"dropout": 0.0, **ours, **family.fixed})
 
@@ -141,10 +132,8 @@ def to_their_config(c: Config) -> tuple[Family, dict[str, Any]]:
     family = FAMILIES[kind]
     for name, value in (family.fixed | {"norm_first": True, "window": None}).items():
         if getattr(c, name) != value:
-            raise InputError(
-                f"transformers has no model for these settings: its {kind} needs "
-                f"{name} = {value!r}, and this model has {getattr(c, name)!r}"
-            )
+            cause = f"its {kind} needs {name} = {value!r}, and this model has {getattr(c, name)!r}"
+            raise InputError(f"transformers has no model for these settings: {cause}")
     ours = vars(c) | {"tie": c.tie != "none", "kv_heads": c.kv_heads or c.heads}
     ours["activation"] = "gelu_new" if c.activation == "gelu_tanh" else c.activation
     ours["embedding_dropout"] = c.dropout if c.embedding_dropout is None else c.embedding_dropout

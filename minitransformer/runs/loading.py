@@ -20,7 +20,7 @@ def load(model: str | os.PathLike[str], device: str = "cpu") -> Generator | Tran
     elif is_published(Path(model)):
         loaded = published.load(Path(model))
     else:
-        loaded = Folder(model).load("cpu")
+        loaded = Folder(model).load()
     loaded.model.to(device)
     return loaded
 
@@ -31,13 +31,13 @@ def is_published(path: Path) -> bool:
     return False
 
 
-def load_translator(model: str, device: str) -> Translator:
+def load_translator(model: str | Path, device: str) -> Translator:
     if not isinstance(loaded := load(model, device), Translator):
         raise InputError(f"{model} is a language model, and not a translator; use generate")
     return loaded
 
 
-def load_generator(model: str, device: str) -> Generator:
+def load_generator(model: str | Path, device: str) -> Generator:
     if not isinstance(loaded := load(model, device), Generator):
         raise InputError(f"{model} is a translator, and not a language model; use translate")
     return loaded

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.exact_tokenizers import Missing, Pieces
 from ..models.language import LanguageModel
 from ..nn.module_extras import about_to_load
-from ..support.errors import InputError, require
+from ..support.errors import InputError, rephrased, require
 from ..support.fields import as_list
 from ..support.modes import temporarily
 from . import files, layouts
@@ -22,30 +22,22 @@ NOT_WEIGHTS = (".attn.bias", ".attn.masked_bias", ".inv_freq")  # constants that
 def download(name: str) -> Path:
     """The config comes first, so that a model that we cannot run costs no more."""
     hub = require("huggingface_hub", "hub")
-    try:
+    # The kinds of error depend on the library's version, and on its HTTP library.
+    with rephrased(Exception, before=f"cannot download hf:{name}: "):
         layouts.from_their_config(read_json(Path(hub.hf_hub_download(name, "config.json"))))
         wanted = ["config.json", "generation_config.json", "tokenizer.json", INDEX]
         return Path(hub.snapshot_download(name, allow_patterns=[*wanted, "model*.safetensors"]))
-    except InputError:
-        raise
-    except Exception as error:  # the kinds depend on the version, and on its HTTP library
-        reason = " ".join(str(error).split())
-        raise InputError(f"cannot download hf:{name}: {reason}") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
+    with rephrased(OSError, ValueError, TypeError, before=f"cannot read {path}: "):
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 
 
 def load(folder: Path) -> Generator:
     theirs = read_json(folder / "config.json")
-    try:
+    with rephrased(InputError, TypeError, AttributeError, before=f"{folder / 'config.json'}: "):
         family, config = layouts.from_their_config(theirs)
-    except (InputError, TypeError, AttributeError) as error:
-        raise InputError(f"{folder / 'config.json'}: {error}") from error
     with temporarily(about_to_load, True):
         model = LanguageModel(config)
 
@@ -65,22 +57,19 @@ def load(folder: Path) -> Generator:
         weights["generator.weight"] = files.read_array(*stored.pop("lm_head.weight"), True)
     if extra := [key for key in stored if not key.endswith(NOT_WEIGHTS)]:
         raise InputError(f"{folder} has a weight that its config.json does not explain: {extra[0]}")
-    try:
+    with rephrased(InputError, before=f"the weights in {folder} do not fit its config.json: "):
         model.load_state_dict(weights, assign=True)
-    except InputError as error:
-        raise InputError(f"the weights in {folder} do not fit its config.json: {error}") from error
     return Generator(model, read_tokenizer(folder, theirs))
 
 
 def tensors_in(folder: Path, prefix: str) -> dict[str, tuple[Path, str]]:
     """Where each tensor is, by its full name. GPT-2's own file leaves the prefix out."""
-    names = [WEIGHTS]
-    if not (folder / WEIGHTS).exists():
-        if not (folder / INDEX).exists():
-            raise InputError(
-                f"{folder} has no {WEIGHTS}; a pickle, such as pytorch_model.bin, is never read"
-            )
+    if (folder / WEIGHTS).exists():
+        names = [WEIGHTS]
+    elif (folder / INDEX).exists():
         names = sorted(set(map(str, read_json(folder / INDEX).get("weight_map", {}).values())))
+    else:
+        raise InputError(f"{folder} has no {WEIGHTS}; a pickle (pytorch_model.bin) is never read")
     found = {}
     for name in names:
         if Path(name).name != name:

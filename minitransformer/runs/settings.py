@@ -9,7 +9,7 @@ from ..data.scores import TOKENIZERS
 from ..data.text import read_lines
 from ..models.config import LANGUAGE_ONLY, PRESETS, Config
 from ..optim import cosine_rate, noam_rate
-from ..support.errors import InputError
+from ..support.errors import InputError, rephrased
 from ..support.fields import check_known, count, field, flag, fraction, validate
 
 Paths = str | list[str] | None
@@ -104,6 +104,14 @@ class Settings:
     def last_step(self, per_epoch: int) -> int:
         return self.steps or per_epoch * (self.epochs or 0)
 
+    def with_cooldown_in_steps(self, per_epoch: int) -> "Settings":
+        """`rate` knows a cooldown only by its start and end. It never cuts into the warm-up."""
+        last = self.last_step(per_epoch)
+        start = max(self.warmup, round(last * (1 - (self.cooldown or 0))))
+        if start >= last:
+            return self
+        return dataclasses.replace(self, cooldown=None, cooldown_start=start, cooldown_end=last)
+
     def rate(self, update: int, d_model: int) -> float:
         factor = self.lr_factor or (self.lr or 0) * (d_model * self.warmup) ** 0.5
         rate = noam_rate(update, d_model, factor, self.warmup)
@@ -121,14 +129,12 @@ class Settings:
 FROM_TOKENIZER = ("vocab_size", "src_vocab_size", "pad_id")
 MODEL_FIELDS = [f for f in dataclasses.fields(Config) if f.name not in FROM_TOKENIZER]
 FIELDS = [*dataclasses.fields(Settings), *MODEL_FIELDS]
+NAMES = [f.name for f in FIELDS]
 
+PAIR_FILES = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
 # A resumed run may change these, which do not alter any step. Files are compared by content.
-MAY_CHANGE = {
-    *("src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"),
-    *("text", "valid_text"),
-    *("steps", "epochs", "workers", "checkpoint_activations", "patience"),
-    *("save_every", "keep_checkpoints", "log_every"),
-}
+MAY_CHANGE = {*PAIR_FILES, "text", "valid_text", "steps", "epochs", "patience", "workers"}
+MAY_CHANGE |= {"checkpoint_activations", "save_every", "keep_checkpoints", "log_every"}
 # Giving one side of a choice withdraws the other side, wherever that came from.
 CHOICES = [
     ({"steps"}, {"epochs"}),
@@ -137,8 +143,7 @@ CHOICES = [
     ({"valid_src", "valid_tgt"}, {"valid_pairs"}),
 ]
 # One kind of model has these, and the other refuses them.
-FOR_PAIRS = {"src", "tgt", "pairs", "valid_src", "valid_tgt", "valid_pairs", "columns"}
-FOR_PAIRS |= {"max_length", "bleu_tokenize", "encoder_layers", "word_dropout"}
+FOR_PAIRS = {*PAIR_FILES, "max_length", "bleu_tokenize", "encoder_layers", "word_dropout"}
 FOR_TEXT = {"text", "valid_text", "tokenizer", "context"}
 
 # For the default translator, on which they were tuned. Post-norm keeps the gentler rate.
@@ -177,7 +182,7 @@ def merge(*layers: dict[str, Any]) -> dict[str, Any]:
 def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
     """The model and the settings that result from the preset and what the user gave."""
     for name in given:
-        check_known("setting", name, (f.name for f in FIELDS))
+        check_known("setting", name, NAMES)
     defaults = LANGUAGE if given.get("text") else {}
     preset = str((defaults | given).get("preset", Settings.preset))
     check_known("preset", preset, PRESETS)
@@ -211,6 +216,11 @@ def flatten(config: Config, settings: Settings) -> dict[str, Any]:
     return dataclasses.asdict(settings) | {f.name: getattr(config, f.name) for f in MODEL_FIELDS}
 
 
+def fixed(values: dict[str, Any]) -> dict[str, Any]:
+    """The settings that a resumed run may not change."""
+    return {name: value for name, value in values.items() if name not in MAY_CHANGE}
+
+
 def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """What a new run gets for each setting that its kind of model takes."""
     refused = FOR_PAIRS if "text" in given else {*FOR_TEXT, *LANGUAGE_ONLY}
@@ -220,16 +230,14 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
 
 def read_toml(path: str) -> dict[str, Any]:
     """Keys are the flags' names, at the top level or under [model] and [training]."""
-    try:
+    with rephrased(tomllib.TOMLDecodeError, before=f"{path} is not valid TOML: "):
         table = tomllib.loads("\n".join(read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
     for section in ("model", "training"):
         if isinstance(table.get(section), dict):
             table.update(table.pop(section))
     values = {name.replace("-", "_"): value for name, value in table.items()}
     for name in values:
-        check_known(f"setting in {path}:", name, (f.name for f in FIELDS))
+        check_known(f"setting in {path}:", name, NAMES)
     return values
 
 

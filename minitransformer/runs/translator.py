@@ -15,7 +15,7 @@ from ..decoding.greedy import greedy
 from ..models.transformer import Transformer
 from ..nn.module import evaluating
 from ..support import backend, workers
-from ..support.errors import InputError, log_note
+from ..support.errors import InputError, log_note, rephrased
 from ..support.fields import check_known, count, field, validate
 from .scoring import log_probabilities
 
@@ -58,8 +58,7 @@ class Translator:
 
     def translate(self, lines: Iterable[str], beam: int = Search.beam, **options: Any) -> list[str]:
         """One line out for each line in, in order. A blank line gives a blank line."""
-        search = search_from(beam, options)
-        return [found[0].text for found in self._run(lines, search, None)]
+        return [found[0].text for found in self._run(lines, search_from(beam, options), None)]
 
     def n_best(
         self, lines: Iterable[str], n: int, beam: int = Search.beam, **options: Any
@@ -92,19 +91,13 @@ class Translator:
         if isinstance(lines, str):
             raise InputError("translate takes a list of lines, not one string")
         ids = [encode_line(self, line, number, search) for number, line in enumerate(lines, 1)]
-
-        def text_of(tokens: list[int]) -> str:
-            return self.tokenizer.decode(tokens).strip()
-
-        results = search_tokens(self.model, ids, search, n, text_of)
+        decode = self.tokenizer.decode
+        results = search_tokens(self.model, ids, search, n, lambda tokens: decode(tokens).strip())
         limits = search.limits(self.model, [len(source) for source in ids])
         if cut := sum(len(x[0].tokens) >= limit for x, limit in zip(results, limits, strict=True)):
             self.cut_lines += cut
             self.note(cut_note(cut, "max_output_ratio or max_output_extra"))
-        return [
-            [Translation(self.tokenizer.decode(tokens), float(score)) for tokens, score in found]
-            for found in results
-        ]
+        return [[Translation(decode(x), float(score)) for x, score in found] for found in results]
 
 
 def cut_note(lines: int, settings: str) -> str:
@@ -162,12 +155,10 @@ def encode_line(translator: Translator, line: str, number: int, search: Search) 
     limit, setting = search.max_tokens, "max_tokens"
     if translator.model.positions and translator.model.config.max_positions <= limit:
         limit, setting = translator.model.config.max_positions - 1, "the model's max_positions"
-    try:
+    with rephrased(InputError, before=f"line {number}: "):
         line = clean(line)
         # A longer line could not fit however it was tokenised.
         ids = translator.tokenizer.encode([line])[0] if len(line) <= limit * LONGEST_PIECE else None
-    except InputError as error:
-        raise InputError(f"line {number}: {error}") from error
     if ids is not None and len(ids) <= limit:
         return ids
     raise InputError(f"line {number} is over {limit} tokens, the limit set by {setting}; split it")

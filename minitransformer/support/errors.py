@@ -1,7 +1,9 @@
 """Errors that are the user's to fix. The commands print them as one line."""
 
+import contextlib
 import importlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -9,15 +11,28 @@ class InputError(ValueError):
     """A setting, file, id or device that cannot be used. The message names the cause."""
 
 
+@contextlib.contextmanager
+def rephrased(*kinds: type[Exception], before: str = "", after: str = "") -> Iterator[None]:
+    """Raise these kinds of error as an InputError, with words around their reason.
+
+    An InputError already names its cause, so it changes only if it is itself one of `kinds`.
+    """
+    try:
+        yield
+    except kinds as error:
+        if isinstance(error, InputError) and InputError not in kinds:
+            raise
+        reason = " ".join(str(getattr(error, "strerror", None) or error).splitlines())
+        raise InputError(before + reason + after) from error
+
+
 def require(module: str, extra: str) -> Any:
     """Import an optional dependency, or say which extra installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(
-            f"{module} is not installed; in a clone of minitransformer, "
-            f'run: pip install ".[{extra}]"'
-        ) from error
+        advice = f'in a clone of minitransformer, run: pip install ".[{extra}]"'
+        raise InputError(f"{module} is not installed; {advice}") from error
 
 
 def log_note(message: str) -> None:

@@ -3,14 +3,19 @@
 import dataclasses
 from typing import Any
 
-from ..runs.folder import Weights
+from ..data.text import Note
+from ..runs import files
+from ..runs.folder import Folder, Run, Weights
 from ..support.backend import to_numpy
-from .history import Progress, Result
+from ..support.errors import InputError, rephrased
+from .history import Progress, Result, worth_keeping
 from .precision import LossScale
 from .step import Stepper
 
+Checkpoint = tuple[Weights, dict[str, Any]]
 
-def capture(stepper: Stepper, progress: Progress) -> tuple[Weights, dict[str, Any]]:
+
+def capture(stepper: Stepper, progress: Progress) -> Checkpoint:
     optimizer, scale = stepper.optimizer, stepper.master.scale
     arrays, updates_of = {}, {}
     for name, weight in stepper.master.named.items():
@@ -41,3 +46,54 @@ def restore(stepper: Stepper, arrays: Weights, about: dict[str, Any]) -> Progres
     progress = Progress(**about["progress"])
     progress.history = [Result(*row) for row in progress.history]
     return progress
+
+
+def latest(folder: Folder, run: Run) -> Checkpoint | None:
+    if steps := folder.steps_of("checkpoints"):
+        advice = f"; remove it to resume from step {steps[-2]}" if len(steps) > 1 else ""
+        with rephrased(InputError, after=advice):
+            return folder.read_numbered("checkpoints", steps[-1], run)
+    if folder.model.exists():  # it is only ever written after a checkpoint
+        raise InputError(f"{folder.path} has a model but no checkpoint left to resume from")
+    return None
+
+
+def to_resume(folder: Folder, run: Run, per_epoch: int, last: Checkpoint, note: Note) -> Checkpoint:
+    """The last checkpoint, unless it was cooled for a shorter run.
+
+    Lengthening a run moves its cooldown. So the checkpoint from which that began is kept, and the
+    longer run goes on from there. It then ends as one that was that long from the start.
+    """
+    chosen, reached = last, last[1]["progress"]["step"]
+    start, end = last[1].get("cooldown") or (reached, reached)
+    if start < reached and end < run.training.last_step(per_epoch):
+        if start in folder.steps_of("checkpoints"):
+            chosen = folder.read_numbered("checkpoints", start, run)
+        else:
+            note(f"step {start}, where the cooldown began, has no checkpoint; the rate rises again")
+    check_snapshots(folder, run, chosen[1]["progress"]["history"], note)
+    if chosen is not last:
+        go_back(folder, reached, start, note)
+    return chosen
+
+
+def check_snapshots(folder: Folder, run: Run, rows: list[Any], note: Note) -> None:
+    """Find a lost or damaged snapshot now, and not when training has ended."""
+    steps = worth_keeping([Result(*row) for row in rows], run.training.average)
+    if lost := sorted(steps - set(folder.steps_of("snapshots"))):
+        missing = f"the snapshots of step(s) {', '.join(map(str, lost))} are missing"
+        note(f"{missing}; going on without them, so the final model is chosen from the rest")
+    with rephrased(InputError, after="; remove it to go on without it"):
+        for step in steps - set(lost):
+            folder.read_numbered("snapshots", step, run)
+
+
+def go_back(folder: Folder, reached: int, step: int, note: Note) -> None:
+    """Forget the checkpoints after `step`, but not the model that they led to."""
+    message = f"the run is now longer, so it goes back to step {step}, where its cooldown began"
+    if folder.model.exists():
+        copy = folder.model.with_stem(f"model-step-{reached}")
+        files.write_bytes(copy, folder.model.read_bytes())
+        message += f"; the model so far is kept as {copy.name}"
+    folder.prune("checkpoints", {x for x in folder.steps_of("checkpoints") if x <= step})
+    note(message)

@@ -1,6 +1,6 @@
 """Starting from a trained model: its shape, and which of its weights stay as they are."""
 
-import fnmatch
+from fnmatch import fnmatchcase
 from typing import Any
 
 from .. import nn
@@ -11,13 +11,10 @@ from ..support.errors import InputError
 
 def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The model's own settings. Of those, only its rates of dropout may be changed."""
-    if isinstance(loaded, Generator) != bool(given.get("text")):
-        kind = (
-            "a translator: give it pairs"
-            if given.get("text")
-            else "a language model: give it --text"
-        )
-        raise InputError(f"{given['init']} is {kind}")
+    if isinstance(loaded, Generator) and not given.get("text"):
+        raise InputError(f"{given['init']} is a language model: give it --text")
+    if given.get("text") and not isinstance(loaded, Generator):
+        raise InputError(f"{given['init']} is a translator: give it pairs")
     own = {field.name: getattr(loaded.model.config, field.name) for field in MODEL_FIELDS}
     for name, value in own.items():
         if given.get(name, value) != value and "dropout" not in name:
@@ -29,13 +26,10 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
     """A pattern names a weight, or a module above it. `*` stands for anything."""
     named = {name: x for name, x in model.members() if isinstance(x, nn.Parameter)}  # tied ones too
     for pattern in patterns:
-        names = [
-            x for x in named if any(fnmatch.fnmatchcase(x, pattern + end) for end in ("", ".*"))
-        ]
+        names = [x for x in named if fnmatchcase(x, pattern) or fnmatchcase(x, pattern + ".*")]
         if not names:
-            raise InputError(
-                f"--freeze {pattern} names no weight; they are named like {list(named)[2]}"
-            )
+            example = list(named)[2]
+            raise InputError(f"--freeze {pattern} names no weight; they are named like {example}")
         for name in names:
             named[name].requires_grad = False
     if not any(x.requires_grad for x in named.values()):

@@ -1,6 +1,6 @@
 """Where a run stands, and what its validations say: which weights are best, and when to stop."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,6 +32,11 @@ def best_of(history: list[Result]) -> Result:
     return max(history, key=lambda result: result.merit)
 
 
+def worth_keeping(history: list[Result], averaged: int) -> set[int]:
+    """The steps whose weights may yet make the final model: the best, and the last few."""
+    return {x.step for x in (best_of(history), *history[-averaged:])} if history else set()
+
+
 def out_of_patience(history: list[Result], patience: int) -> bool:
     """Whether the last `patience` validations bettered neither the score nor the loss."""
     if not patience or len(history) <= patience:
@@ -40,11 +45,9 @@ def out_of_patience(history: list[Result], patience: int) -> bool:
     return latest_gain < history[-patience].step
 
 
-def average(snapshots: Iterable[Weights]) -> Weights:
-    total: Weights = {}
-    count = 0
-    for weights in snapshots:
-        count += 1
-        for name, array in weights.items():
-            total[name] = total[name] + array if name in total else array
-    return {name: array / count for name, array in total.items()}
+def average(weights_at: Callable[[int], Weights], steps: list[int]) -> Weights:
+    """It reads one step's weights at a time, to save memory."""
+    total = weights_at(steps[0])
+    for step in steps[1:]:
+        total = {name: total[name] + array for name, array in weights_at(step).items()}
+    return {name: array / len(steps) for name, array in total.items()}

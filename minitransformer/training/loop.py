@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -11,7 +11,7 @@ from ..data.text import Note
 from ..runs.folder import Folder, build_model
 from ..runs.settings import Settings
 from ..support import workers
-from . import checkpoints, cooldown, start
+from . import checkpoints, start
 from .history import Progress
 from .ranks import Ranks
 from .recorder import Recorder
@@ -23,7 +23,6 @@ BAR = "{percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
 
 
 def run_steps(stepper: Stepper, recorder: Recorder, steps: range, bar: Any) -> None:
-    settings = stepper.settings
     for step, batch in zip(steps, batches_from(stepper.task, steps.start), strict=False):
         if recorder.stalled:
             break
@@ -36,7 +35,7 @@ def run_steps(stepper: Stepper, recorder: Recorder, steps: range, bar: Any) -> N
 
         signal = stepper.ranks.largest(recorder.signals.received)
         saves = validates or signal > 0 or recorder.is_due(step)
-        if saves or step == 1 or step % settings.log_every == 0:
+        if saves or step == 1 or step % stepper.settings.log_every == 0:
             recorder.log(saves)
         bar.set_postfix_str(recorder.status, refresh=False)
         bar.update()
@@ -60,7 +59,7 @@ def train(
     note: Note,
     resume: bool = False,
     ranks: Ranks | None = None,
-    make_task: Callable[[Settings], Task] | None = None,
+    make_task: start.Maker = None,
 ) -> None:
     """Train in the folder `out`, with the settings `given` and defaults for the rest."""
     folder, ranks, signals = Folder(out), ranks or Ranks(), Signals()
@@ -69,23 +68,22 @@ def train(
     with contextlib.ExitStack() as stack:
         if leads:
             stack.enter_context(folder.claim(resume, note))
-        run, task, weights, checkpoint = ranks.share(
-            start.prepare(folder, given, device, ranks, note, make_task) if leads else None
-        )
-        settings = cooldown.in_steps(run.training, len(task.epoch(0)))
+        prepared = start.prepare(folder, given, device, ranks, note, make_task) if leads else None
+        run, task, weights, checkpoint = ranks.share(prepared)
+        settings = run.training.with_cooldown_in_steps(per_epoch := len(task.epoch(0)))
         ranks.connect(device)
         stack.enter_context(workers.threads(settings.workers or 1, ranks.size > 1))
         stepper = Stepper(build_model(run, weights), task, settings, device, ranks)
         progress = checkpoints.restore(stepper, *checkpoint) if checkpoint else Progress()
-        del weights, checkpoint
+        del prepared, weights, checkpoint
         note(
             f"{sum(x.size for x in stepper.parameters):,} parameters, {task.data}, "
             f"{ranks.size} rank(s) of {settings.workers} worker(s), {settings.precision}"
             + (f"; resuming after step {progress.step}" if progress.step else "")
         )
 
-        recorder = Recorder(folder, run, stepper, progress, signals, note, len(task.epoch(0)))
-        last = last_step(settings, recorder.steps_per_epoch, progress.step, note)
+        recorder = Recorder(folder, run, stepper, progress, signals, note, per_epoch)
+        last = last_step(settings, per_epoch, progress.step, note)
         stack.enter_context(signals.deferred())
         recorder.catch_up()
         hidden = None if leads else True  # None hides the bar when it would go to a file

@@ -1,4 +1,4 @@
-"""Several processes, through MPI. With no mpiexec, the ranks is this process alone."""
+"""Several processes, through MPI. With no mpiexec, this process is the only rank."""
 
 import os
 import socket
@@ -98,10 +98,8 @@ class Ranks:
         if self.nccl:
             nccl, communicator = self.nccl
             stream = backend.namespace(backend.device_of(mine)).cuda.get_current_stream()
-            address = mine.data.ptr
-            communicator.allReduce(
-                address, address, mine.size, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, stream.ptr
-            )
+            address, summing = mine.data.ptr, (nccl.NCCL_FLOAT32, nccl.NCCL_SUM)
+            communicator.allReduce(address, address, mine.size, *summing, stream.ptr)
             total += mine
             return
         # Allreduce may add in any order. Here each rank adds up one slice, in rank order,
@@ -109,10 +107,9 @@ class Ranks:
         host = backend.to_numpy(total)
         edges = np.arange(self.size + 1) * host.size // self.size
         counts = np.diff(edges).tolist()
-        received = np.empty((self.size, counts[self.rank]), np.float32)
-        self.comm.Alltoallv(
-            [backend.to_numpy(mine), counts], [received, [counts[self.rank]] * self.size]
-        )
+        own = counts[self.rank]
+        received = np.empty((self.size, own), np.float32)
+        self.comm.Alltoallv([backend.to_numpy(mine), counts], [received, [own] * self.size])
         for part in received:
             host[edges[self.rank] : edges[self.rank + 1]] += part
         self.comm.Allgatherv(self.mpi.IN_PLACE, [host, counts])

@@ -11,7 +11,7 @@ from ..data.text import Note
 from ..runs.folder import Folder, Run, Weights, build_model
 from ..support import backend
 from ..support.errors import InputError
-from . import checkpoints, cooldown, history
+from . import checkpoints, history
 from .history import Progress, Result
 from .signals import Interrupted, Signals
 from .step import Stepper
@@ -35,9 +35,11 @@ class Recorder:
     published: int = 0  # the step whose weights we last wrote to model.safetensors
 
     def __post_init__(self) -> None:
-        self.settings, self.leads = self.run.training, self.stepper.ranks.rank == 0
+        self.settings, self.leads = self.stepper.settings, self.stepper.ranks.rank == 0
         self.valid_every = self.settings.valid_every or self.steps_per_epoch
-        self.cooldown = cooldown.span(self.settings, self.steps_per_epoch)
+        # Only a cooldown that moves with the run's end needs a checkpoint at its start.
+        start, end = self.settings.cooldown_start, self.settings.cooldown_end
+        self.cooldown = [start, end] if self.run.training.cooldown and end else None
         self.began = time.perf_counter()
         self.stalled = history.out_of_patience(self.progress.history, self.settings.patience)
 
@@ -100,11 +102,9 @@ class Recorder:
         """In float32, with dropout off. None if a signal cut it short."""
         task, device = self.stepper.task, self.stepper.parameters[0].device
         with no_grad(), np.errstate(all="ignore"):
-            found = self.signals.unless_stopped(
-                lambda: task.validate(build_model(self.run, weights).to(device))
-            )
-        if found is None:
-            return None
+            model = build_model(self.run, weights).to(device)
+            if (found := self.signals.unless_stopped(lambda: task.validate(model))) is None:
+                return None
         result = Result(self.progress.step, *found)
         self.check_finite(result.loss)
         score = f", {task.score_name} {result.score:.2f}" if task.score_name else ""
@@ -147,13 +147,13 @@ class Recorder:
         saved = self.folder.steps_of("checkpoints")
         kept = {*saved[-settings.keep_checkpoints :], *filter(self.starts_cooldown, saved)}
         self.folder.prune("checkpoints", kept)
+        results = self.with_weights(progress.history)
         needed: set[int] = set()
         for step in kept:  # any of them may be resumed
-            if past := [r for r in self.with_weights(progress.history) if r.step <= step]:
-                needed |= {r.step for r in (history.best_of(past), *past[-settings.average :])}
+            past = [result for result in results if result.step <= step]
+            needed |= history.worth_keeping(past, settings.average)
         self.folder.prune("snapshots", needed)
 
-        results = self.with_weights(progress.history)
         best = history.best_of(results).step if results else progress.step
         if best != self.published:
             self.folder.write_model(self.run, self.snapshot(best), f"step {best}")
@@ -188,7 +188,7 @@ class Recorder:
         weights, source = self.snapshot(best.step), f"step {best.step}"
         steps = [result.step for result in results[-self.settings.average :]]
         if len(steps) > 1:
-            averaged = history.average(map(self.snapshot, steps))
+            averaged = history.average(self.snapshot, steps)
             label = f"the average of {len(steps)} snapshots, steps {steps[0]} to {steps[-1]}"
             if validated(averaged, label).merit > best.merit:
                 weights, source = averaged, label

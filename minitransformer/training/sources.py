@@ -1,34 +1,16 @@
-"""From the files that the settings name to a task."""
+"""From the files that the settings name to a task. With no `tokenizer`, one is learnt."""
 
 from typing import Any
 
 from ..data import dataset, running_text, scores, tables, text
 from ..data.exact_tokenizers import Characters, Pieces
+from ..data.running_text import RunningText
 from ..data.text import Note, Pair
-from ..models.config import Config
-from ..runs.folder import Folder, Run
+from ..runs.folder import Run
 from ..runs.settings import Settings
 from ..support.errors import InputError
-from ..support.fields import as_list
-from .tasks import Copy, Language, Task, Translation
-
-
-def read_task(
-    settings: Settings,
-    config: Config,
-    folder: Folder,
-    saved: Run | None,
-    tokenizer: Any,
-    note: Note,
-) -> Task:
-    """`tokenizer` is that of the model to start from, if there is one."""
-    if saved and saved.task == Copy.name:
-        raise InputError(f"{folder.path} is a run of the copy task, which train cannot continue")
-    if saved and (folder.tokenizer.exists() or folder.steps_of("checkpoints")):
-        tokenizer = folder.read_tokenizer(saved)
-    if settings.text:
-        return read_text(settings, config.max_positions, saved, tokenizer, note)
-    return read_translation(settings, saved, tokenizer, note)
+from ..support.fields import as_list, flag
+from .tasks import Language, Task, Translation
 
 
 def check_unchanged(saved: Run | None, digest: str) -> None:
@@ -41,9 +23,8 @@ def read_text(
 ) -> Task:
     if (context := settings.context or longest) > longest:
         raise InputError(f"a context of {context} does not fit the model's {longest} positions")
-    train, valid = (
-        running_text.read_text(as_list(x)) for x in (settings.text, settings.valid_text)
-    )
+    train = running_text.read_text(as_list(settings.text))
+    valid = running_text.read_text(as_list(settings.valid_text))
     if not settings.valid_text:
         train, valid = train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
         note(f"no validation file: holding out the last tenth, {len(valid):,} characters")
@@ -53,11 +34,9 @@ def read_text(
         dataset.note_if_smaller(tokenizer.size, settings.vocab_size, note)
     elif tokenizer is None:
         tokenizer = Characters.learn(train + valid)
-    ids = (
-        running_text.encode(train, tokenizer, "training"),
-        running_text.encode(valid, tokenizer, "validation"),
-    )
-    return Language(running_text.RunningText(tokenizer, *ids, context, digest), settings)
+    train_ids = running_text.encode(train, tokenizer, "training")
+    valid_ids = running_text.encode(valid, tokenizer, "validation")
+    return Language(RunningText(tokenizer, train_ids, valid_ids, context, digest), settings)
 
 
 def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> Task:
@@ -79,8 +58,8 @@ def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None
     if not (src or tgt or sheets):
         return None
     if len(src) != len(tgt) or (src and sheets):
-        flag = "--" + prefix.replace("_", "-")
-        raise InputError(f"give both {flag}src and {flag}tgt, equally often, or else {flag}pairs")
-    pairs = [pair for paths in zip(src, tgt, strict=True) for pair in text.read_aligned(*paths)]
+        lead = flag(prefix)
+        raise InputError(f"give both {lead}src and {lead}tgt, equally often, or else {lead}pairs")
+    pairs = text.read_parallel(src, tgt)
     pairs += [pair for path in sheets for pair in tables.read_table(path, settings.columns, note)]
     return dataset.without_blanks(pairs, "validation" if prefix else "training", note)
