@@ -25,9 +25,7 @@ PROMPT = "The chain rule says that"
 # Seconds. They are many times what a right answer needs, so that a busy machine changes no verdict.
 LIMIT, LONG_LIMIT = 15, 180
 MOST_SHOWN = 2000  # bytes of what the student's code printed
-START = (
-    "import sys; sys.path.append(sys.argv[1]); from checks.runner import main; main(*sys.argv[2:])"
-)
+START = "import sys; sys.path.append(sys.argv.pop(1)); from checks.runner import main; main()"
 
 
 class Verdict(NamedTuple):
@@ -38,6 +36,13 @@ class Verdict(NamedTuple):
     @property
     def name(self) -> str:
         return f"stage {self.number}, {STAGES[self.number - 1].title}"
+
+    def as_test(self) -> dict[str, Any]:
+        """In Gradescope's format."""
+        status = "passed" if self.passed else "failed"
+        score = {"score": int(self.passed), "max_score": 1, "status": status}
+        output = {"output": self.message, "output_format": "text", "visibility": "visible"}
+        return {"name": self.name, "number": str(self.number), **score, **output}
 
 
 def grade(folder: Path, last: int = REQUIRED, model: str = GPT2) -> Iterator[Verdict]:
@@ -70,23 +75,19 @@ def run_stage(folder: Path, number: int, model: str = GPT2) -> Verdict:
     if result["failure"] is None:
         written = result.get("written")
         return Verdict(number, True, PROMPT + loaded.tokenizer.decode(written) if loaded else "")
-    stage = STAGES[number - 1]
-    place = next(
-        (x.split() for x in stage.blanks if x.endswith(f" {result.get('function')}")), None
-    )
-    lines = [f"Work on {place[1]}, in {folder / PACKAGE / place[0]}"] if place else []
-    lines += [result["failure"], f"Guide: docs/guide/{guide_for(stage, result.get('function'))}"]
-    return Verdict(
-        number, False, "\n".join(lines + [f"Your code printed:\n{output}"] * bool(output))
-    )
+    stage, function = STAGES[number - 1], result.get("function")
+    places = (place.split() for place in stage.blanks)
+    lines = [f"Work on {x}, in {folder / PACKAGE / file}" for file, x in places if x == function]
+    lines += [result["failure"], f"Guide: docs/guide/{guide_for(stage, function)}"]
+    lines += [f"Your code printed:\n{output}"] if output else []
+    return Verdict(number, False, "\n".join(lines))
 
 
 def read_result(scratch: Path, limit: int) -> dict[str, Any]:
     if (scratch / "result").exists():
         return dict(json.loads((scratch / "result").read_bytes()))
-    trace = (
-        (scratch / "stuck").read_text("utf-8", "replace") if (scratch / "stuck").exists() else ""
-    )
+    stuck = scratch / "stuck"
+    trace = stuck.read_text("utf-8", "replace") if stuck.exists() else ""
     if "Timeout" not in trace:
         return {"failure": "Your code ended its process before the checks had finished."}
     found = re.search(rf'File ".*?({PACKAGE}[/\\][^"]*)", line \d+ in (\S+)', trace)
@@ -102,29 +103,14 @@ def hand_over(model: str, scratch: Path) -> Any:
     (expected,) = greedy(decoder, np.array([count]), Special(decoder.start, -1, ()))
     about = {"config": dataclasses.asdict(loaded.model.config), "prompt": prompts[0]}
     (scratch / "model.json").write_text(json.dumps(about | {"expected": expected}))
-    np.savez(
-        scratch / "weights.npz", **{name: x.data for name, x in loaded.model.named_parameters()}
-    )
+    weights = {name: x.data for name, x in loaded.model.named_parameters()}
+    np.savez(scratch / "weights.npz", **weights)
     return loaded
 
 
 def for_gradescope(verdicts: list[Verdict], last: int) -> dict[str, Any]:
     """One point a stage. The stages after a failure build on it, so they are not run."""
-    rest = [
-        Verdict(n, False, "Not run: an earlier stage failed.")
-        for n in range(len(verdicts) + 1, last + 1)
-    ]
-    tests = [
-        {
-            "name": verdict.name,
-            "number": str(verdict.number),
-            "score": int(verdict.passed),
-            "max_score": 1,
-            "status": "passed" if verdict.passed else "failed",
-            "output": verdict.message,
-            "output_format": "text",
-            "visibility": "visible",
-        }
-        for verdict in verdicts + rest
-    ]
+    later = range(len(verdicts) + 1, last + 1)
+    rest = [Verdict(number, False, "Not run: an earlier stage failed.") for number in later]
+    tests = [verdict.as_test() for verdict in verdicts + rest]
     return {"score": sum(verdict.passed for verdict in verdicts), "tests": tests}

@@ -41,9 +41,8 @@ def with_body(source: str, symbol: str, body: str) -> str:
     kept = first.end_lineno if ast.get_docstring(node) else first.lineno - 1
     while lines[kept - 1].lstrip().startswith("#"):  # a comment on the old body
         kept -= 1
-    return "".join(
-        [*lines[:kept], textwrap.indent(body, " " * first.col_offset), *lines[node.end_lineno :]]
-    )
+    body = textwrap.indent(body, " " * first.col_offset)
+    return "".join([*lines[:kept], body, *lines[node.end_lineno :]])
 
 
 def sources(stage: int) -> dict[str, str]:
@@ -56,25 +55,22 @@ def sources(stage: int) -> dict[str, str]:
             comment = "".join(f"# {line}\n" for line in textwrap.wrap(note, 88))
             body = f'{comment}raise NotImplementedError("stage {number}: {symbol}")\n'
             found[file] = with_body(found[file], symbol, body)
-    return {name: text for name, text in found.items() if name not in NOT_NEEDED} | {
-        "__init__.py": INIT
-    }
+    needed = {name: text for name, text in found.items() if name not in NOT_NEEDED}
+    return needed | {"__init__.py": INIT}
 
 
 def readme() -> str:
-    rows = [
-        f"| {number}. {stage.title} | {stage.guide} | {', '.join(f'`{x}`' for x in stage.blanks)} |"
-        for number, stage in enumerate(STAGES, 1)
-    ]
-    return (
+    text = (
         f"# Your Transformer\n\nIn `{PACKAGE}/`, replace each `raise NotImplementedError` with a "
         "body. To learn what is next:\n\n```sh\nminitransformer course check .\n```\n\n"
         "Only NumPy on a CPU is checked, so you can ignore `widen`, `narrow` and devices. The "
         f"rest of the package is given. From this folder, try it with `import {PACKAGE} as mt`."
         "\n\n| Stage | In minitransformer's docs/guide | You write |\n| --- | --- | --- |\n"
-        + "\n".join(rows)
-        + "\n"
     )
+    for number, stage in enumerate(STAGES, 1):
+        blanks = ", ".join(f"`{place}`" for place in stage.blanks)
+        text += f"| {number}. {stage.title} | {stage.guide} | {blanks} |\n"
+    return text
 
 
 def write(folder: Path, stage: int = 1) -> None:

@@ -15,6 +15,7 @@ from .modules import watching
 from .tracing import labels_for, rehearse, root_of, size_of
 
 COLOURS = {"leaf": "#dbeafe", "op": "#f3f4f6", "module": "#fef3c7"}
+STYLE = 'node [shape=box style="rounded,filled" fontname=Helvetica]'
 
 
 @dataclass(eq=False)
@@ -27,9 +28,14 @@ class Box:
     inputs: list["Box"] = field(default_factory=list)
 
     @property
-    def details(self) -> list[str]:
-        grad = f"{'|grad|' if self.shape else 'grad'} {self.grad or 0:.3g}"
-        return [str(self.shape)] + [grad] * (self.grad is not None)
+    def formula(self) -> str:
+        call = f" = {self.op}({', '.join(x.label for x in self.inputs)})"
+        return self.label + ("" if self.kind == "leaf" else call)
+
+    @property
+    def details(self) -> str:
+        name = "|grad|" if self.shape else "grad"
+        return str(self.shape) + ("" if self.grad is None else f"  {name} {self.grad or 0:.3g}")
 
 
 @dataclass(repr=False)
@@ -39,25 +45,17 @@ class Drawing:
     boxes: list[Box]  # in forward order
 
     def __repr__(self) -> str:
-        heads = [
-            box.label
-            + (f" = {box.op}({', '.join(x.label for x in box.inputs)})" * (box.kind != "leaf"))
-            for box in self.boxes
-        ]
-        width = max(map(len, heads))
-        lines = zip(heads, self.boxes, strict=True)
-        return "\n".join("  ".join([head.ljust(width), *box.details]) for head, box in lines)
+        width = max(len(box.formula) for box in self.boxes)
+        return "\n".join(f"{box.formula:{width}}  {box.details}" for box in self.boxes)
 
     def dot(self) -> str:
         """The graph in Graphviz's language."""
         numbers = {box: i for i, box in enumerate(self.boxes)}
-        lines = [
-            'digraph { ranksep=0.3; node [shape=box style="rounded,filled" fontname=Helvetica]'
-        ]
+        lines = ["digraph { ranksep=0.3; " + STYLE]
         for box, i in numbers.items():
             named = box.kind == "op" and box.label.rstrip("0123456789") != box.op
             title = f"{box.label} = {box.op}" if named else box.label
-            label = "\\n".join(map(quoted, [title, "  ".join(box.details)]))
+            label = "\\n".join(map(quoted, [title, box.details]))
             lines.append(f'{i} [label="{label}" fillcolor="{COLOURS[box.kind]}" fontsize=11]')
             lines += [f"{numbers[source]} -> {i}" for source in box.inputs]
         return "\n".join([*lines, "}"])
@@ -74,9 +72,7 @@ class Drawing:
         try:
             return bytes(graphviz.Source(self.dot()).pipe(format=kind))
         except graphviz.ExecutableNotFound as error:
-            raise InputError(
-                "pictures of graphs need the dot program, from graphviz.org"
-            ) from error
+            raise InputError("pictures of graphs need the dot program: see graphviz.org") from error
 
     def _repr_svg_(self) -> str | None:
         try:
@@ -122,11 +118,8 @@ def model_graph(model: nn.Module, *inputs: Any, depth: int = 2, loss: Any = None
     nodes = newest_first(root_of(out))
     sizes = gradient_sizes(out, nodes)
     # A module that is shallower than `depth` folds too, if it holds no other.
-    folded = [
-        c
-        for c in calls
-        if c.path and (c.depth == depth or (c.depth < depth and len(c.module.modules()) == 1))
-    ]
+    within = [c for c in calls if c.path and c.depth <= depth]
+    folded = [c for c in within if c.depth == depth or len(c.module.modules()) == 1]
     owners = {n: next((c for c in folded if c.first < n.number < c.last), None) for n in nodes}
     parameters = dict(model.named_parameters())
     weights = {x.node for x in parameters.values()}
@@ -143,8 +136,8 @@ def model_graph(model: nn.Module, *inputs: Any, depth: int = 2, loss: Any = None
         box.shape, box.grad = node.shape, sizes.get(node)  # a module's last node is its output
         boxes[node] = box
         for parent in node.parents:
-            shown = parent and not (call and parent in weights)
-            if parent and shown and boxes[parent] not in (box, *box.inputs):
+            hidden = call and parent in weights
+            if parent and not hidden and boxes[parent] not in (box, *box.inputs):
                 box.inputs.append(boxes[parent])
     used = {source for box in boxes.values() for source in box.inputs} | {boxes[nodes[0]]}
     return Drawing([box for box in dict.fromkeys(boxes.values()) if box in used])

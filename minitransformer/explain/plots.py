@@ -22,8 +22,6 @@ KINDS = {
     "cross": "decoder attending to the source",
 }
 MOST_TOKENS = 64  # a side; past that, the labels cannot be read
-# Users' text is drawn as typed: Matplotlib would read $...$ as mathematics.
-AS_TYPED = {"parse_math": False, "usetex": False}
 CJK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei")
 
 
@@ -34,9 +32,10 @@ def grid(rows: int, columns: int, width: float, height: float, **options: Any) -
 
 
 def typed() -> dict[str, Any]:
-    """Text options for users' text, with any installed font that has Chinese and Japanese."""
+    """Options that draw users' text as typed: $...$ is no mathematics, and Chinese has a font."""
     installed = require("matplotlib.font_manager", "plot").get_font_names()
-    return {**AS_TYPED, "fontfamily": ["DejaVu Sans", *(f for f in CJK_FONTS if f in installed)]}
+    fonts = ["DejaVu Sans", *(font for font in CJK_FONTS if font in installed)]
+    return {"parse_math": False, "usetex": False, "fontfamily": fonts}
 
 
 def save(figure: Any, path: str, note: Note = log_note) -> None:
@@ -56,22 +55,21 @@ def attention(loaded: Generator | Translator, text: str, kind: str | None = None
     """One kind of attention, for every layer and head, as a model reads or translates `text`."""
     if isinstance(loaded, Translator):
         return while_translating(loaded, text, kind or "cross")
-    (ids,), most = (
-        loaded.encode([text], "text"),
-        min(MOST_TOKENS, loaded.model.config.max_positions),
-    )
     if kind not in (None, "decoder"):
         raise InputError(f"a language model has only decoder attention, not {kind}")
-    if not 0 < len(ids) <= most:
-        raise InputError(f"the text must have 1 to {most} tokens, and has {len(ids)}")
+    ids = drawable(loaded.encode([text], "text")[0], loaded.model.config.max_positions)
     labels = [loaded.tokenizer.decode([token]) for token in ids]
     return maps(attention_weights(loaded.model, [ids])["decoder"][:, 0], labels, labels, "decoder")
 
 
+def drawable(ids: list[int], context: int = MOST_TOKENS) -> list[int]:
+    if not 0 < len(ids) <= (most := min(MOST_TOKENS, context)):
+        raise InputError(f"the text must have 1 to {most} tokens, and has {len(ids)}")
+    return ids
+
+
 def while_translating(translator: Translator, text: str, kind: str) -> Any:
-    source = encode_line(translator, text, 1, Search())
-    if not 0 < len(source) <= MOST_TOKENS:
-        raise InputError(f"the text must have 1 to {MOST_TOKENS} tokens, and has {len(source)}")
+    source = drawable(encode_line(translator, text, 1, Search()))
     ((output, _),) = search_tokens(translator.model, [source], Search(beam=1), None)[0]
     output = output[: min(MOST_TOKENS, translator.model.config.max_positions - 1)]
     weights = attention_weights(translator.model, [[*source, END]], [[START, *output]])[kind][:, 0]
@@ -99,6 +97,11 @@ def maps(weights: np.ndarray, queries: list[str], keys: list[str], kind: str) ->
     return figure
 
 
+def curve(records: list[dict[str, Any]], key: str) -> list[list[float]]:
+    """The steps that have this key, and its values."""
+    return [[record[column] for record in records if key in record] for column in ("step", key)]
+
+
 def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
     """The lines of metrics.jsonl of one run or of several."""
     figure, ((loss, score, rate),) = grid(1, 3, 11, 3.3, sharex=True)
@@ -106,18 +109,14 @@ def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
     for name, records in runs.items():
         if not records:
             raise InputError(f"{name} has no metrics yet")
-
-        def curve(key: str, records: list[dict[str, Any]] = records) -> list[list[float]]:
-            return [[r[column] for r in records if key in r] for column in ("step", key)]
-
-        lines += loss.plot(*curve("loss"), linewidth=1, marker="." if len(records) == 1 else "")
+        lines += loss.plot(*curve(records, "loss"), lw=1, marker="." if len(records) == 1 else "")
         colour = lines[-1].get_color()
-        loss.plot(*curve("valid_loss"), "o", color=colour, markersize=4, markerfacecolor="white")
+        loss.plot(*curve(records, "valid_loss"), "o", color=colour, markersize=4, mfc="white")
         for key, label in (("valid_bleu", "BLEU"), ("valid_exact", "% exact")):
-            if curve(key)[0]:
-                score.plot(*curve(key), "o-", color=colour, markersize=4)
+            if curve(records, key)[0]:
+                score.plot(*curve(records, key), "o-", color=colour, markersize=4)
                 units.add(label)
-        rate.plot(*curve("lr"), color=colour)
+        rate.plot(*curve(records, "lr"), color=colour)
     score.set_ylabel(", or ".join(sorted(units)))
     score.set_ylim(0, 105 if "% exact" in units else None)
     score.set_visible(bool(units))

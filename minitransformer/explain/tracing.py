@@ -78,13 +78,9 @@ def trace(tensor: Tensor, names: dict[str, Tensor] | None = None) -> Table:
     """
     visits = rehearse(tensor)
     labels = labels_for(list(visits), names)
-    return Table(
-        {
-            "node": labels[node],
-            "shape": node.shape,
-            "grad": visit.size,
-            "arrives": " + ".join(f"{x:.3g} from {labels[sender]}" for sender, x in visit.arrivals)
-            or "the start",
-        }
-        for node, visit in visits.items()
-    )
+    table = Table()
+    for node, (size, arrivals) in visits.items():
+        shares = " + ".join(f"{x:.3g} from {labels[sender]}" for sender, x in arrivals)
+        arrives = shares or "the start"
+        table.append({"node": labels[node], "shape": node.shape, "grad": size, "arrives": arrives})
+    return table

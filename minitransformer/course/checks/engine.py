@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, expect_rule, listed, normal
+from .tools import checks, expect, expect_call, expect_rule, listed, normal
 
 ONE = np.ones(())
 
@@ -46,34 +46,22 @@ def the_walk(mt: Any) -> None:
     found = walk(node(mt, "c", a, b, slopes=(2, 3)), 5 * ONE)
     expect("c = 2a + 3b, with grad = 5", found, {"a": 10.0, "b": 15.0}, hint)
     (kept := node(mt, "k", a, slopes=(2,))).keeps_grad = True
-    expect(
-        "c = 3k, k = 2a, where k keeps_grad",
-        walk(node(mt, "c", kept, slopes=(3,))),
-        {"a": 6.0, "k": 3.0},
-        hint,
-    )
+    found = walk(node(mt, "c", kept, slopes=(3,)))
+    expect("c = 3k, k = 2a, where k keeps_grad", found, {"a": 6.0, "k": 3.0}, hint)
+
     twice = node(mt, "b", a, a, slopes=(2, 3))
     hint = "a value that is used twice gets the sum of both shares: add, and do not overwrite"
-    expect(
-        "c = 4b + 5b, b = 2a + 3a",
-        walk(node(mt, "c", twice, twice, slopes=(4, 5))),
-        {"a": 45.0},
-        hint,
-    )
+    found = walk(node(mt, "c", twice, twice, slopes=(4, 5)))
+    expect("c = 4b + 5b, b = 2a + 3a", found, {"a": 45.0}, hint)
     hint = "`+=` changes an array that another node also holds; write `total = total + share`"
-    expect(
-        "d = c + a, c = a + b",
-        walk(node(mt, "d", node(mt, "c", a, b), a)),
-        {"a": 2.0, "b": 1.0},
-        hint,
-    )
+    found = walk(node(mt, "d", node(mt, "c", a, b), a))
+    expect("d = c + a, c = a + b", found, {"a": 2.0, "b": 1.0}, hint)
 
     root, hint = node(mt, "b", a), "set a pullback to None after it has run, unless keep_graph"
     for keep in (True, False):
         walk(root, keep_graph=keep)
-        expect(
-            f"whether a pullback is left, with keep_graph={keep}", bool(root.pullback), keep, hint
-        )
+        is_left = bool(root.pullback)
+        expect(f"whether a pullback is left, with keep_graph={keep}", is_left, keep, hint)
     a.written = (root := node(mt, "b", a)).number + 1
     try:
         outcome: Any = walk(root)
@@ -86,10 +74,8 @@ def elementwise(name: str, function: Any, count: int, hint: str, positive: bool 
     @checks(2, name)
     def check(mt: Any) -> None:
         inputs = [np.abs(x) if positive else x for x in normal(*[(5,)] * count)]
-        hints = (
-            f"the value is NumPy's {name}",
-            f"{hint}, and the chain rule multiplies that by grad",
-        )
+        chain = f"{hint}, and the chain rule multiplies that by grad"
+        hints = f"the value is NumPy's {name}", chain
         expect_rule(getattr(mt.autograd.rules, name), inputs, function(*inputs), hints)
 
 
@@ -109,17 +95,14 @@ def copies_add(mt: Any) -> None:
         places = np.broadcast_to(np.arange(np.prod(shape, dtype=int)).reshape(shape), grad.shape)
         expected = np.bincount(places.ravel(), grad.ravel()).reshape(shape)
         hint = "sum away the axes in front, then sum each axis of length 1 with keepdims=True"
-        yours = mt.autograd.graph.unbroadcast(grad.copy(), shape)
-        expect(f"unbroadcast({listed(grad, shape)})", yours, expected, hint)
+        expect_call(mt.autograd.graph.unbroadcast, [grad.copy(), shape], expected, hint)
 
 
 @checks(3, "reduce_sum")
 def a_sum(mt: Any) -> None:
     (x,) = normal((2, 3))
-    hints = (
-        "sum with keepdims=True",
-        "every element gets its sum's gradient: broadcast it to x's shape",
-    )
+    back = "every element gets its sum's gradient: broadcast it to x's shape"
+    hints = "sum with keepdims=True", back
     for axis in ((0,), (1,), (0, 1)):
         expect_rule(mt.autograd.rules.reduce_sum, [x], x.sum(axis, keepdims=True), hints, axis=axis)
 
@@ -135,20 +118,15 @@ def ties(mt: Any) -> None:
 @checks(3, "transpose")
 def moving_axes(mt: Any) -> None:
     (x,) = normal((2, 2, 2))
-    hints = (
-        "the value is NumPy's",
-        "the way back is the inverse order, which np.argsort(axes) gives",
-    )
+    hints = "the value is NumPy's", "the way back is the inverse order, np.argsort(axes)"
     for axes in ((0, 2, 1), (1, 2, 0)):
         expect_rule(mt.autograd.rules.transpose, [x], x.transpose(axes), hints, axes=axes)
 
 
 @checks(4, "matmul")
 def products(mt: Any) -> None:
-    batch, vector = (
-        "`.T` reverses every axis: use swapaxes(-1, -2)",
-        "first make the vector a matrix",
-    )
+    batch = "`.T` reverses every axis: use swapaxes(-1, -2)"
+    vector = "first make the vector a matrix"
     for left, right, hint in (
         ((2, 2), (2, 2), "dx = grad·yᵀ, and dy = xᵀ·grad"),
         ((2, 2, 3), (2, 3, 1), batch),
@@ -164,15 +142,9 @@ def products(mt: Any) -> None:
 @checks(4, "getitem")
 def indexing(mt: Any) -> None:
     (x,) = normal((3, 2))
-    hints = (
-        "the value is x[index]",
-        "add grad into zeros; an element picked twice needs scatter_add",
-    )
-    for index in (
-        (slice(1, None), 0),
-        (np.array([0, 0, 2]),),
-        (np.array([1, 1]), np.array([0, 0])),
-    ):
+    hints = "the value is x[index]", "add grad into zeros; what is picked twice needs scatter_add"
+    rows_twice, element_twice = (np.array([0, 0, 2]),), (np.array([1, 1]), np.array([0, 0]))
+    for index in ((slice(1, None), 0), rows_twice, element_twice):
         expect_rule(mt.autograd.rules.getitem, [x], x[index], hints, index=index)
 
 

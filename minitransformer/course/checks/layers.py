@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, expect_rule, listed, normal
+from .tools import checks, expect, expect_call, expect_rule, listed, normal
 
 
 def probabilities(x: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -30,13 +30,8 @@ def initial_weights(mt: Any) -> None:
     weights, hint = drawn(0), "numbers uniform in ±b have variance b²/3, so b = √(6 / (in + out))"
     expect("the shape of xavier_uniform(200, 400)", weights.shape, (200, 400), "it is (out, in)")
     figures = np.array([weights.min(), weights.max(), weights.std()])
-    expect(
-        "its least, its greatest and its deviation",
-        figures,
-        np.array([-0.1, 0.1, 300**-0.5]),
-        hint,
-        0.02,
-    )
+    expected = np.array([-0.1, 0.1, 300**-0.5])
+    expect("its least, its greatest and its deviation", figures, expected, hint, 0.02)
     repeats = [np.array_equal(weights, drawn(seed)) for seed in (0, 1)]
     expect("whether seeds 0 and 1 repeat seed 0", repeats, [True, False], "use streams.generator()")
 
@@ -52,22 +47,15 @@ def descent(mt: Any) -> None:
     weight, velocity = np.zeros(1), np.zeros(1)
     for _ in range(2):
         mt.optim.rules.sgd(weight, np.ones(1), velocity, lr=1.0, momentum=0.5)
-    expect(
-        "a weight after two steps with grad 1, lr 1 and momentum 0.5",
-        weight,
-        np.array([-2.5]),
-        hint,
-    )
+    what = "a weight after two steps with grad 1, lr 1 and momentum 0.5"
+    expect(what, weight, np.array([-2.5]), hint)
 
 
 @checks(6, "")
 def an_mlp_learns(mt: Any) -> None:
     mt.manual_seed(0)
-    nn, x, y = (
-        mt.nn,
-        np.array([[0, 0], [0, 1], [1, 0], [1, 1]], "f"),
-        np.array([[0.0], [1], [1], [0]]),
-    )
+    nn, x = mt.nn, np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32)
+    y = np.array([[0.0], [1], [1], [0]])
     model = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 1))
     sgd = mt.optim.SGD(model.parameters(), 0.05, momentum=0.9)
     for _ in range(400):
@@ -98,9 +86,8 @@ softmax_check("log_softmax", np.log, "dx = dy − p·Σ dy")
 @checks(7, "label_smoothed_kl")
 def the_loss(mt: Any) -> None:
     def label_smoothed_kl(logits: Any, *, ids: Any, smoothing: float) -> Any:
-        return mt.nn.rules.label_smoothed_kl(
-            logits, target=mt.nn.smoothing.SmoothedTarget(ids, 4, smoothing, 0)
-        )
+        target = mt.nn.smoothing.SmoothedTarget(ids, 4, smoothing, 0)
+        return mt.nn.rules.label_smoothed_kl(logits, target=target)
 
     (logits,), t = normal((3, 4)), np.array([[0.1, 0.8, 0.1], [0.1, 0.1, 0.8]])  # without padding
     expected = (t * np.log(t / probabilities(logits)[:2, 1:])).sum() / 2
@@ -109,9 +96,8 @@ def the_loss(mt: Any) -> None:
         "id 0, and divide the sum by target.tokens",
         "it is p − t, zero for padding, times grad / target.tokens",
     )
-    expect_rule(
-        label_smoothed_kl, [logits], expected, hints, ids=np.array([2, 3, 0]), smoothing=0.2
-    )
+    ids = np.array([2, 3, 0])
+    expect_rule(label_smoothed_kl, [logits], expected, hints, ids=ids, smoothing=0.2)
 
 
 @checks(8, "layer_norm")
@@ -150,17 +136,12 @@ def weights_of(q: np.ndarray, k: np.ndarray, visible: Any = True) -> np.ndarray:
 @checks(9, "attention_weights")
 def scores(mt: Any) -> None:
     q, k = normal((2, 2, 4), (2, 3, 4))
-    for visible, hint in (
-        (
-            np.ones((2, 3), bool),
-            "divide the scores by √d_k, q's last axis, and normalise over keys",
-        ),
-        (np.tri(2, 3, dtype=bool), "add the mask's bias before the softmax, so that rows sum to 1"),
-    ):
+    scaling = "divide the scores by √d_k, q's last axis, and normalise over keys"
+    masking = "add the mask's bias before the softmax, so that rows sum to 1"
+    for visible, hint in ((np.ones((2, 3), bool), scaling), (np.tri(2, 3, dtype=bool), masking)):
         yours = mt.nn.rules.attention_weights(q, k, mt.nn.Mask(visible))
-        expect(
-            f"attention_weights({listed(q, k, visible)})", yours, weights_of(q, k, visible), hint
-        )
+        what = f"attention_weights({listed(q, k, visible)})"
+        expect(what, yours, weights_of(q, k, visible), hint)
     yours = mt.nn.rules.attention_weights(q, k, mt.nn.Mask(np.zeros((2, 3), bool)))
     expect("queries that see no key", yours, np.zeros((2, 2, 3)), "use softmax_or_zeros")
 
@@ -168,9 +149,8 @@ def scores(mt: Any) -> None:
 @checks(9, "attention")
 def averaging(mt: Any) -> None:
     def attention(q: Any, k: Any, v: Any, *, causal: bool, rate: float) -> Any:
-        return mt.nn.rules.attention(
-            q, k, v, mask=mt.nn.Mask(after=0 if causal else None), rate=rate, seed=3
-        )
+        mask = mt.nn.Mask(after=0 if causal else None)
+        return mt.nn.rules.attention(q, k, v, mask=mask, rate=rate, seed=3)
 
     q, k, v = normal((2, 3, 2), (2, 3, 2), (2, 3, 3))
     for causal, rate, hint in (
@@ -191,15 +171,10 @@ BY_HEAD = np.stack([SIDE_BY_SIDE[..., :3], SIDE_BY_SIDE[..., 3:]], axis=1)
 @checks(9, "split_heads")
 def splitting(mt: Any) -> None:
     hint = "reshape to (batch, length, heads, d_k), and only then move the heads in front"
-    expect(
-        f"split_heads({listed(SIDE_BY_SIDE, 2)})",
-        mt.nn.rules.split_heads(SIDE_BY_SIDE, 2),
-        BY_HEAD,
-        hint,
-    )
+    expect_call(mt.nn.rules.split_heads, [SIDE_BY_SIDE, 2], BY_HEAD, hint)
 
 
 @checks(9, "merge_heads")
 def merging(mt: Any) -> None:
     hint = "move the heads back behind the length before you reshape"
-    expect(f"merge_heads({listed(BY_HEAD)})", mt.nn.rules.merge_heads(BY_HEAD), SIDE_BY_SIDE, hint)
+    expect_call(mt.nn.rules.merge_heads, [BY_HEAD], SIDE_BY_SIDE, hint)

@@ -1,12 +1,16 @@
 """Stages 10 to 13: the Transformer, its training, decoding, and a published model."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, listed, normal
+from .tools import checks, expect, expect_call, listed, normal
+
+CAUSAL = np.tri(3, dtype=bool)
+PASS_THE_CACHE = "pass `cache=cache` on to attention"
 
 
 @checks(10, "sinusoids")
@@ -30,85 +34,66 @@ def a_layer(mt: Any, kind: str, **options: Any) -> tuple[Any, Any, Any]:
     return layer, x, memory
 
 
-def expect_same(mt: Any, what: str, yours: Any, expected: Any, hint: str) -> None:
-    """Two ways to compute a Tensor, under the same dropout."""
-    values = []
-    for compute in (yours, expected):
-        mt.manual_seed(1)
-        values.append(compute())
-    expect(what, values[0], values[1].numpy(), hint)
+def expect_same(what: str, yours: Any, expected: Any, hint: str) -> None:
+    """`yours` must have the value of `expected`, and a graph."""
+    expect(what, yours, expected.numpy(), hint)
     hint = "work on Tensors throughout: `.data` and `.numpy()` cut the graph"
-    expect(f"whether {what} has a gradient", getattr(values[0], "requires_grad", False), True, hint)
+    expect(f"whether {what} has a gradient", getattr(yours, "requires_grad", False), True, hint)
 
 
 @checks(10, "Layer.residual")
 def residuals(mt: Any) -> None:
-    def check(first: bool, training: bool) -> None:
+    hint = "pre-norm adds to x itself, not to norm(x); dropout is on the sublayer, in training"
+    for first, training in itertools.product((False, True), repeat=2):
         layer, x, _ = a_layer(mt, "Encoder", dropout=0.5, norm_first=first)
         norm, drop = layer.train(training).norm2, mt.nn.Dropout(0.5).train(training)
-        expect_same(
-            mt,
-            f"residual({listed(x.data)}, sin, norm), norm_first={first}, training={training}",
-            lambda: layer.residual(x, np.sin, norm),
-            lambda: x + drop(np.sin(norm(x))) if first else norm(x + drop(np.sin(x))),
-            "pre-norm adds to x itself, not to norm(x); dropout is on the sublayer, in training",
-        )
-
-    for case in np.ndindex(2, 2):
-        check(*map(bool, case))
+        mt.manual_seed(1)
+        expected = x + drop(np.sin(norm(x))) if first else norm(x + drop(np.sin(x)))
+        mt.manual_seed(1)  # for the same dropout
+        what = f"residual({listed(x.data)}, sin, norm), norm_first={first}, training={training}"
+        expect_same(what, layer.residual(x, np.sin, norm), expected, hint)
 
 
 @checks(10, "Layer.feed_forward")
 def the_network(mt: Any) -> None:
-    def check(training: bool) -> None:
+    hint = "use the layer's own activation and activation_dropout, between the two products only"
+    for training in (False, True):
         layer, x, _ = a_layer(mt, "Encoder", activation=np.sin, activation_dropout=0.5)
-        drop = mt.nn.Dropout(0.5).train(training)
-        expect_same(
-            mt,
-            f"feed_forward({listed(x.data)}), with sin as the activation and training={training}",
-            lambda: layer.train(training).feed_forward(x),
-            lambda: layer.linear2(drop(np.sin(layer.linear1(x)))),
-            "use the layer's own activation and activation_dropout, between the two products only",
-        )
-
-    check(False)
-    check(True)
+        mt.manual_seed(1)
+        expected = layer.linear2(mt.nn.Dropout(0.5).train(training)(np.sin(layer.linear1(x))))
+        mt.manual_seed(1)  # for the same dropout
+        what = f"feed_forward({listed(x.data)}), with sin as the activation and training={training}"
+        expect_same(what, layer.train(training).feed_forward(x), expected, hint)
 
 
-def layer_check(kind: str) -> None:
-    @checks(10, f"Transformer{kind}Layer.forward")
-    def check(mt: Any) -> None:
-        layer, x, memory = a_layer(mt, kind, norm_first=True)
-        causal, seen = np.tri(3, dtype=bool), np.array([[True, False]])
-
-        def yours(x: Any, mask: Any, **cache: Any) -> Any:
-            return (
-                layer(x, mask, **cache)
-                if kind == "Encoder"
-                else layer(x, memory, mask, seen, **cache)
-            )
-
-        def expected() -> Any:
-            y = x + layer.self_attn(layer.norm1(x), mask=causal)
-            if kind == "Encoder":
-                return y + layer.feed_forward(layer.norm2(y))
-            y = y + layer.multihead_attn(layer.norm2(y), memory, mask=seen)
-            return y + layer.feed_forward(layer.norm3(y))
-
-        hint = "give each sublayer its own norm and mask, and the x that `residual` hands it"
-        expect_same(mt, f"a layer on {listed(x.data)}", lambda: yours(x, causal), expected, hint)
-        with mt.no_grad():
-            cache = mt.nn.Cache()
-            steps = [yours(x[:, t : t + 1], None, cache=cache) for t in range(3)]
-            what, hint = "the same input, a token at a time", "pass `cache=cache` on to attention"
-            expect(what, mt.concatenate(steps, 1), expected().numpy(), hint)
-            if kind == "Decoder":
-                kept = layer.multihead_attn in cache.source
-                expect("whether the memory's keys are cached", kept, True, f"{hint}, both times")
+def expect_layer(mt: Any, run: Any, x: Any, expected: Any) -> Any:
+    """`run(x, mask)` must be right on the whole of x, and token by token. Returns the cache."""
+    hint = "give each sublayer its own norm and mask, and the x that `residual` hands it"
+    expect_same(f"a layer on {listed(x.data)}", run(x, CAUSAL), expected, hint)
+    with mt.no_grad():
+        cache = mt.nn.Cache()
+        steps = mt.concatenate([run(x[:, t : t + 1], None, cache=cache) for t in range(3)], 1)
+    expect("the same input, a token at a time", steps, expected.numpy(), PASS_THE_CACHE)
+    return cache
 
 
-layer_check("Encoder")
-layer_check("Decoder")
+@checks(10, "TransformerEncoderLayer.forward")
+def an_encoder_layer(mt: Any) -> None:
+    layer, x, _ = a_layer(mt, "Encoder", norm_first=True)
+    y = x + layer.self_attn(layer.norm1(x), mask=CAUSAL)
+    expect_layer(mt, layer, x, y + layer.feed_forward(layer.norm2(y)))
+
+
+@checks(10, "TransformerDecoderLayer.forward")
+def a_decoder_layer(mt: Any) -> None:
+    layer, x, memory = a_layer(mt, "Decoder", norm_first=True)
+    seen = np.array([[True, False]])
+    y = x + layer.self_attn(layer.norm1(x), mask=CAUSAL)
+    y = y + layer.multihead_attn(layer.norm2(y), memory, mask=seen)
+    y = y + layer.feed_forward(layer.norm3(y))
+    cache = expect_layer(mt, lambda x, mask, **rest: layer(x, memory, mask, seen, **rest), x, y)
+    kept = layer.multihead_attn in cache.source
+    expect("whether the memory's keys are cached", kept, True, f"{PASS_THE_CACHE}, both times")
 
 
 @checks(11, "adam")
@@ -130,21 +115,14 @@ def adams_steps(mt: Any) -> None:
 def the_schedule(mt: Any) -> None:
     hint = "it is factor / √d_model times the smaller of step / warmup^1.5 and 1 / √step"
     for step, expected in ((1, 0.0625), (4, 0.25), (25, 0.1)):
-        expect(
-            f"noam_rate({step}, 16, 2.0, 4)", mt.optim.noam_rate(step, 16, 2.0, 4), expected, hint
-        )
+        expect_call(mt.optim.noam_rate, [step, 16, 2.0, 4], expected, hint)
 
 
 @checks(12, "length_penalty")
 def the_penalty(mt: Any) -> None:
     hint = "it is ((offset + length) / (offset + 1))^α"
-    for arguments, expected in (((7, 2.0, 5.0), 4.0), ((9, 0.5, 0.0), 3.0)):
-        expect(
-            f"length_penalty{arguments}",
-            mt.decoding.beam.length_penalty(*arguments),
-            expected,
-            hint,
-        )
+    expect_call(mt.decoding.beam.length_penalty, [7, 2.0, 5.0], 4.0, hint)
+    expect_call(mt.decoding.beam.length_penalty, [9, 0.5, 0.0], 3.0, hint)
 
 
 class Successors:
@@ -165,28 +143,26 @@ class Successors:
         self.strides = self.strides[sentences]
 
 
+def greedily(mt: Any, decoder: Any, limits: list[int], *special: Any) -> list[list[int]]:
+    """What the student's `greedy` writes, as plain lists."""
+    written = mt.decoding.greedy.greedy(decoder, np.array(limits), *special)
+    return [list(map(int, tokens)) for tokens in written]
+
+
 @checks(12, "greedy")
 def decoding(mt: Any) -> None:
     special = mt.support.tokens.Special(start=0, end=6, never=(0,))
     for strides, limits, tempting, expected, hint in (
-        (
-            [2],
-            [9],
-            None,
-            [[2, 4]],
-            "feed each token back, and leave the start and the end token out",
-        ),
+        ([2], [9], None, [[2, 4]], "feed each token back, and leave out the start and end tokens"),
         ([1], [3], None, [[1, 2, 3]], "stop when a sentence has `limits[i]` tokens"),
         ([3, 1, 2], [9, 4, 1], None, [[3], [1, 2, 3, 4], [2]], "each sentence ends by itself"),
         ([2], [9], 0, [[2, 4]], "set the logits of `special.never` to −∞"),
     ):
-        yours = mt.decoding.greedy.greedy(Successors(strides, tempting), np.array(limits), special)
         what = f"counting up in steps of {strides}, with limits {limits} and {special}"
-        expect(what, [list(map(int, tokens)) for tokens in yours], expected, hint)
-    special = special._replace(start=np.array([2, 3]))
-    yours = mt.decoding.greedy.greedy(Successors([1, 1]), np.array([1, 1]), special)
-    what, hint = "one step from the start tokens [2, 3]", "np.full takes one token or one a row"
-    expect(what, [list(map(int, tokens)) for tokens in yours], [[3], [4]], hint)
+        expect(what, greedily(mt, Successors(strides, tempting), limits, special), expected, hint)
+    yours = greedily(mt, Successors([1, 1]), [1, 1], special._replace(start=np.array([2, 3])))
+    hint = "np.full takes one token or one a row"
+    expect("one step from the start tokens [2, 3]", yours, [[3], [4]], hint)
 
 
 @checks(12, "")
@@ -202,10 +178,8 @@ def the_copy_task(mt: Any) -> None:
         model.loss(digits, np.insert(digits, 0, 1, 1), np.insert(digits, 5, 2, 1)).backward()
         adam.step()
     digits = rng.integers(4, 14, (200, 5))
-    written = mt.decoding.greedy.greedy(
-        mt.decoding.cache.CachedDecoder(model, digits), np.full(200, 9)
-    )
-    right = sum(list(tokens) == row for tokens, row in zip(written, digits.tolist(), strict=True))
+    written = greedily(mt, mt.decoding.cache.CachedDecoder(model, digits), [9] * 200)
+    right = sum(tokens == row for tokens, row in zip(written, digits.tolist(), strict=True))
     hint = "each part passed alone, so look for one that works only on the shapes that were checked"
     expect("the share of 200 new sequences that your model copies", right / 200, 1.0, hint, 0.05)
 
@@ -219,7 +193,7 @@ def published(mt: Any, folder: Path) -> list[int]:
         model.load_state_dict(dict(weights), assign=True)
     decoder = mt.decoding.prompts.PromptDecoder(model, [about["prompt"]])
     special = mt.support.tokens.Special(int(decoder.start[0]), -1, ())
-    (written,) = mt.decoding.greedy.greedy(decoder, np.array([len(about["expected"])]), special)
+    (written,) = greedily(mt, decoder, [len(about["expected"])], special)
     hint = "look for a rule that overflows, or that works only on the shapes that were checked"
-    expect(f"the tokens after {about['prompt']}", list(map(int, written)), about["expected"], hint)
-    return list(map(int, written))
+    expect(f"the tokens after {about['prompt']}", written, about["expected"], hint)
+    return written

@@ -22,21 +22,20 @@ def run(package: Any, stage: int) -> dict[str, Any]:
         try:
             with np.errstate(all="ignore"):
                 check(package)
-        except Wrong as wrong:
-            return {"function": function, "failure": str(wrong)}
         except BaseException as error:  # SystemExit too
             return {"function": function, "failure": explained(error)}
     return {"failure": None}
 
 
 def explained(error: BaseException) -> str:
+    if isinstance(error, Wrong):
+        return str(error)
     while error.__cause__:  # the engine adds an op's name and shapes to an error from inside it
         error = error.__cause__
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}, is not valid Python: {error.msg}."
-    frames = [
-        x for x in traceback.extract_tb(error.__traceback__) if PACKAGE in Path(x.filename).parts
-    ]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if PACKAGE in Path(frame.filename).parts]
     if isinstance(error, NotImplementedError) and frames:
         return f"{frames[-1].name} is not written yet."
     problem = f"{type(error).__name__}: {error}"
@@ -45,7 +44,8 @@ def explained(error: BaseException) -> str:
     return f"It raised {problem}\n" + "".join(traceback.format_list(frames[-3:])).rstrip()
 
 
-def main(folder: str, stage: str, scratch_folder: str, limit: str) -> None:
+def main() -> None:
+    folder, stage, scratch_folder, limit = sys.argv[1:]
     scratch = Path(scratch_folder)
     if sys.platform == "linux" and int(stage) in CHECKS:
         import resource
@@ -66,5 +66,5 @@ def main(folder: str, stage: str, scratch_folder: str, limit: str) -> None:
             else:
                 result = {"failure": None, "written": model.published(package, scratch)}
         except BaseException as error:
-            result = {"failure": str(error) if isinstance(error, Wrong) else explained(error)}
+            result = {"failure": explained(error)}
         (scratch / "result").write_text(json.dumps(result))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Check = Callable[[Any], Any]  # it is given the student's package
+Hints = tuple[str, str]  # for a rule's value, and for its gradients
 CHECKS: dict[int, list[tuple[str, Check]]] = defaultdict(list)  # by stage, with what each is about
 
 
@@ -25,9 +26,7 @@ def checks(stage: int, function: str) -> Callable[[Check], Check]:
 def normal(*shapes: tuple[int, ...], seed: int = 0) -> list[np.ndarray]:
     """Short numbers, away from 0, which are the same every time."""
     rng = np.random.default_rng(seed + len(shapes))
-    return [
-        np.asarray(np.round(rng.uniform(0.2, 2, x), 2) * rng.choice([-1, 1], x)) for x in shapes
-    ]
+    return [np.asarray(rng.uniform(0.2, 2, x).round(2) * rng.choice([-1, 1], x)) for x in shapes]
 
 
 def shown(value: Any) -> str:
@@ -45,18 +44,19 @@ def expect(what: str, yours: Any, expected: Any, hint: str, tolerance: float = 1
     """Numbers are compared within the tolerance, and anything else must be equal."""
     yours = yours.numpy() if hasattr(yours, "numpy") else yours
     if isinstance(expected, np.ndarray | float):
-        numbers = isinstance(yours, np.ndarray | np.generic | int | float | list)
-        if numbers and np.shape(yours) != np.shape(expected):
-            hint = f"the shape should be {np.shape(expected)}, and is {np.shape(yours)}; {hint}"
-        elif numbers and np.allclose(
-            np.asarray(yours, float), expected, tolerance, tolerance / 100
-        ):
-            return
+        if isinstance(yours, np.ndarray | np.generic | int | float | list):
+            if np.shape(yours) != np.shape(expected):
+                hint = f"the shape should be {np.shape(expected)}, and is {np.shape(yours)}; {hint}"
+            elif np.allclose(np.asarray(yours, float), expected, tolerance, tolerance / 100):
+                return
     elif np.array_equal(yours == expected, True):
         return
-    raise Wrong(
-        f"For {what}:\n  expected: {shown(expected)}\n  yours:    {shown(yours)}\nHint: {hint}."
-    )
+    both = f"  expected: {shown(expected)}\n  yours:    {shown(yours)}"
+    raise Wrong(f"For {what}:\n{both}\nHint: {hint}.")
+
+
+def expect_call(f: Any, inputs: list[Any], expected: Any, hint: str) -> None:
+    expect(f"{f.__name__}({listed(*inputs)})", f(*inputs), expected, hint)
 
 
 def summed_to(grad: Any, shape: tuple[int, ...]) -> Any:
@@ -67,9 +67,7 @@ def summed_to(grad: Any, shape: tuple[int, ...]) -> Any:
     return grad.sum(axis=tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
 
 
-def expect_rule(
-    rule: Any, inputs: list[Any], value: Any, hints: tuple[str, str], **options: Any
-) -> None:
+def expect_rule(rule: Any, inputs: list[Any], value: Any, hints: Hints, **options: Any) -> None:
     """The rule must give this value, and a pullback that fits its finite differences."""
     call, given = f"{rule.__name__}({listed(*inputs, **options)})", copies(inputs)
     result = rule(*given, **options)
@@ -87,13 +85,8 @@ def expect_rule(
     for i, x in enumerate(inputs):
         if x is not None:
             expected = slopes(lambda *xs: (rule(*xs, **options)[0] * upstream).sum(), inputs, i)
-            expect(
-                f"gradient {i + 1} of {call}",
-                summed_to(grads[i], x.shape),
-                expected,
-                hints[1],
-                1e-5,
-            )
+            yours = summed_to(grads[i], x.shape)
+            expect(f"gradient {i + 1} of {call}", yours, expected, hints[1], 1e-5)
 
 
 def copies(inputs: list[Any]) -> list[Any]:
