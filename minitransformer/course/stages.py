@@ -10,143 +10,107 @@ PACKAGE = "mytransformer"
 class Stage(NamedTuple):
     title: str
     guide: str  # a page of docs/guide
-    blanks: dict[str, str]  # "file function", and a note for its body; in the order to write them
+    blanks: dict[str, str]
 
 
 RULE = "Return the value, and a pullback that returns a tuple with one gradient for each input."
+
+# Each stage's blanks, in the order to write them: "file function", and a note for its body.
+WALK = {
+    "autograd/graph.py newest_first": "Include `root`. A parent may be None. Use a loop, since a "
+    "graph can be deeper than Python's stack. A higher `number` is newer. Follow only parents "
+    "whose `number` is above `since`.",
+    "autograd/graph.py backward": "`pull(node, grad)` gives (parent, share) pairs. Return {node: "
+    "gradient} for the nodes whose `keeps_grad` is true, and set no `.grad`. First call "
+    "`check_usable` on every node. Unless `keep_graph`, set each pullback to None once it has run.",
+}
+OPS = ("add", "multiply", "divide", "exp", "log", "tanh", "relu")
+ELEMENTWISE = {f"autograd/rules.py {name}": RULE for name in OPS}
+REDUCTIONS = {
+    "autograd/graph.py unbroadcast": "`grad` has at least as many axes as `shape`.",
+    "autograd/rules.py reduce_sum": "`axis` is a tuple. Keep those axes, at length 1.",
+    "autograd/rules.py share_among": "Return the pullback of a maximum or minimum. `chosen` is "
+    "True where the input equals it; ties along `axis` share equally.",
+    "autograd/rules.py transpose": f"`axes` is np.transpose's, never negative. {RULE}",
+}
+MATMUL = {
+    "autograd/rules.py matmul": "Either side may be a vector, or have batch axes. The graph undoes "
+    "broadcasting for you.",
+    "autograd/rules.py getitem": "`index` is a tuple, and may pick an element twice.",
+}
+CHECKER = {
+    "autograd/gradcheck.py slope": "`f()` takes no argument, reads x, and returns a Tensor. Its "
+    "`.numpy()` may be a view of x.",
+    "autograd/gradcheck.py upstream_for": "",
+    "autograd/gradcheck.py agree": "",
+}
+MLP = {
+    "nn/rules.py linear": "x is (..., in) and the weight is (out, in). `bias` may be None; return "
+    "three gradients even so, of which the third may then be None.",
+    "nn/layers.py xavier_uniform": "Return (fan_out, fan_in) uniform numbers, drawn from "
+    "`streams.generator()`, which is a NumPy Generator.",
+    "optim/rules.py sgd": "Change `weight`, and `velocity` unless it is None, in place.",
+}
+LOSSES = {
+    "nn/rules.py softmax": RULE,
+    "nn/rules.py log_softmax": RULE,
+    "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, in "
+    "smoothing.py, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and `tokens`. "
+    "The pullback's `grad` is one number, which scales the result.",
+}
+NORM = {
+    "nn/rules.py layer_norm": "Normalise the last axis; the variance divides by d, not by d − 1. "
+    "The graph sums dw and db over the tokens for you.",
+    "nn/rules.py dropout": "`streams.keep_mask(seed, rate, x.shape, device_of(x))` is True for the "
+    "elements to keep. The rate may be 0, and is below 1.",
+}
+ATTENTION = {
+    "nn/masks.py causal_mask": "Return booleans: True means that the query may attend.",
+    "nn/rules.py attention_weights": "q is (..., queries, d_k) and k is (..., keys, d_k). Add "
+    "`mask.bias(slice(0, queries), slice(0, keys), scores)` to the scores, and finish with "
+    "`softmax_or_zeros`.",
+    "nn/rules.py attention": "Between P and its product with V, apply your `dropout` rule.",
+    "nn/rules.py split_heads": "Head h has features h·d_k to (h + 1)·d_k.",
+    "nn/rules.py merge_heads": "",
+}
+TRANSFORMER = {
+    "nn/positions.py sinusoids": "`positions` is an array of any shape, and d_model may be odd. "
+    "Return float32.",
+    "nn/blocks.py Layer.residual": "`self.norm_first` chooses. x + dropout(y) is `F.add_dropout(x, "
+    "y, self.dropout, self.training)`.",
+    "nn/blocks.py Layer.feed_forward": "Between `self.linear1` and `self.linear2`, apply "
+    "`F.activation(x, self.activation, self.activation_dropout, self.training)`.",
+    "nn/blocks.py TransformerEncoderLayer.forward": "Use `self.residual` with `self.norm1` and "
+    "then `self.norm2`. Give `self.self_attn` `mask=` and `cache=`.",
+    "nn/blocks.py TransformerDecoderLayer.forward": "As the encoder's, with "
+    "`self.multihead_attn(x, memory, ...)` in between, under `memory_mask`. Use norms 1, 2 and 3 "
+    "in order, and none on the memory. Both attentions take `cache=`.",
+}
+ADAM = {
+    "optim/rules.py adam": "Change `mean`, `square` and `weight` in place. The gradient to use is "
+    "`grad * scale`. `step` counts from 1.",
+    "optim/schedules.py noam_rate": "",
+}
+DECODING = {
+    "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`.",
+    "decoding/greedy.py greedy": "See Decoder in cache.py; here the width is 1. Feed "
+    "`special.start` first, which is one token or one for each row. Take the likeliest token that "
+    "is not in `special.never`, and stop at `special.end`. No limit is 0.",
+}
+
 STAGES = [
-    Stage(
-        "the backward walk",
-        "1-chain-rule.md#the-real-walk",
-        {
-            "autograd/graph.py newest_first": "Include `root`. A parent may be None. Use a loop, "
-            "since a graph can be deeper than Python's stack. A higher `number` is newer. "
-            "Follow only parents whose `number` is above `since`.",
-            "autograd/graph.py backward": "`pull(node, grad)` gives (parent, share) pairs. Return "
-            "{node: gradient} for the nodes whose `keeps_grad` is true, and set no `.grad`. "
-            "First call `check_usable` "
-            "on every node. Unless `keep_graph`, set each pullback to None once it has run.",
-        },
-    ),
-    Stage(
-        "elementwise rules",
-        "2-tensors.md#a-rule-is-a-value-and-a-pullback",
-        {
-            f"autograd/rules.py {name}": RULE
-            for name in ("add", "multiply", "divide", "exp", "log", "tanh", "relu")
-        },
-    ),
-    Stage(
-        "broadcasting and reductions",
-        "2-tensors.md#broadcasting-is-copying",
-        {
-            "autograd/graph.py unbroadcast": "`grad` has at least as many axes as `shape`.",
-            "autograd/rules.py reduce_sum": "`axis` is a tuple. Keep those axes, at length 1.",
-            "autograd/rules.py share_among": "Return the pullback of a maximum or minimum. "
-            "`chosen` is True where the input equals it; ties along `axis` share equally.",
-            "autograd/rules.py transpose": f"`axes` is np.transpose's, never negative. {RULE}",
-        },
-    ),
-    Stage(
-        "matmul and indexing",
-        "2-tensors.md#matrix-products",
-        {
-            "autograd/rules.py matmul": "Either side may be a vector, or have batch axes. The "
-            "graph undoes broadcasting for you.",
-            "autograd/rules.py getitem": "`index` is a tuple, and may pick an element twice.",
-        },
-    ),
-    Stage(
-        "a gradient checker",
-        "3-checking.md#finite-differences",
-        {
-            "autograd/gradcheck.py slope": "`f()` takes no argument, reads x, and returns a "
-            "Tensor. Its `.numpy()` may be a view of x.",
-            "autograd/gradcheck.py upstream_for": "",
-            "autograd/gradcheck.py agree": "",
-        },
-    ),
-    Stage(
-        "an MLP with SGD",
-        "4-mlp.md#a-linear-layer",
-        {
-            "nn/rules.py linear": "x is (..., in) and the weight is (out, in). `bias` may be "
-            "None; return three gradients even so, of which the third may then be None.",
-            "nn/layers.py xavier_uniform": "Return (fan_out, fan_in) uniform numbers, drawn from "
-            "`streams.generator()`, which is a NumPy Generator.",
-            "optim/rules.py sgd": "Change `weight`, and `velocity` unless it is None, in place.",
-        },
-    ),
-    Stage(
-        "softmax and the losses",
-        "5-pullbacks.md#softmax",
-        {
-            "nn/rules.py softmax": RULE,
-            "nn/rules.py log_softmax": RULE,
-            "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, in "
-            "smoothing.py, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and "
-            "`tokens`. The pullback's `grad` is one number, which scales the result.",
-        },
-    ),
-    Stage(
-        "LayerNorm and dropout",
-        "5-pullbacks.md#layernorm",
-        {
-            "nn/rules.py layer_norm": "Normalise the last axis; the variance divides by d, not by "
-            "d − 1. The graph sums dw and db over the tokens for you.",
-            "nn/rules.py dropout": "`streams.keep_mask(seed, rate, x.shape, device_of(x))` is True "
-            "for the elements to keep. The rate may be 0, and is below 1.",
-        },
-    ),
-    Stage(
-        "attention and masks",
-        "6-attention.md#the-formula",
-        {
-            "nn/masks.py causal_mask": "Return booleans: True means that the query may attend.",
-            "nn/rules.py attention_weights": "q is (..., queries, d_k) and k is (..., keys, d_k). "
-            "Add `mask.bias(slice(0, queries), slice(0, keys), scores)` to the scores, and finish "
-            "with `softmax_or_zeros`.",
-            "nn/rules.py attention": "Between P and its product with V, apply your `dropout` rule.",
-            "nn/rules.py split_heads": "Head h has features h·d_k to (h + 1)·d_k.",
-            "nn/rules.py merge_heads": "",
-        },
-    ),
-    Stage(
-        "the Transformer",
-        "7-transformer.md#tokens-and-positions",
-        {
-            "nn/positions.py sinusoids": "`positions` is an array of any shape, and d_model may be "
-            "odd. Return float32.",
-            "nn/blocks.py Layer.residual": "`self.norm_first` chooses. x + dropout(y) is "
-            "`F.add_dropout(x, y, self.dropout, self.training)`.",
-            "nn/blocks.py Layer.feed_forward": "Between `self.linear1` and `self.linear2`, apply "
-            "`F.activation(x, self.activation, self.activation_dropout, self.training)`.",
-            "nn/blocks.py TransformerEncoderLayer.forward": "Use `self.residual` with `self.norm1` "
-            "and then `self.norm2`. Give `self.self_attn` `mask=` and `cache=`.",
-            "nn/blocks.py TransformerDecoderLayer.forward": "As the encoder's, with "
-            "`self.multihead_attn(x, memory, ...)` in between, under `memory_mask`. Use norms 1, 2 "
-            "and 3 in order, and none on the memory. Both attentions take `cache=`.",
-        },
-    ),
-    Stage(
-        "Adam and Noam",
-        "8-training.md#adam",
-        {
-            "optim/rules.py adam": "Change `mean`, `square` and `weight` in place. The gradient to "
-            "use is `grad * scale`. `step` counts from 1.",
-            "optim/schedules.py noam_rate": "",
-        },
-    ),
-    Stage(
-        "decoding, then the copy task",
-        "9-decoding.md#greedy-decoding",
-        {
-            "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`.",
-            "decoding/greedy.py greedy": "See Decoder in cache.py; here the width is 1. Feed "
-            "`special.start` first, which is one token or one for each row. Take the likeliest "
-            "token that is not in `special.never`, and stop at `special.end`. No limit is 0.",
-        },
-    ),
+    Stage("the backward walk", "1-chain-rule.md#the-real-walk", WALK),
+    Stage("elementwise rules", "2-tensors.md#a-rule-is-a-value-and-a-pullback", ELEMENTWISE),
+    Stage("broadcasting and reductions", "2-tensors.md#broadcasting-is-copying", REDUCTIONS),
+    Stage("matmul and indexing", "2-tensors.md#matrix-products", MATMUL),
+    Stage("a gradient checker", "3-checking.md#finite-differences", CHECKER),
+    Stage("an MLP with SGD", "4-mlp.md#a-linear-layer", MLP),
+    Stage("softmax and the losses", "5-pullbacks.md#softmax", LOSSES),
+    Stage("LayerNorm and dropout", "5-pullbacks.md#layernorm", NORM),
+    Stage("attention and masks", "6-attention.md#the-formula", ATTENTION),
+    Stage("the Transformer", "7-transformer.md#tokens-and-positions", TRANSFORMER),
+    Stage("Adam and Noam", "8-training.md#adam", ADAM),
+    Stage("decoding, then the copy task", "9-decoding.md#greedy-decoding", DECODING),
     Stage("GPT-2's published weights", "10-language-models.md#gpt-2-itself", {}),
 ]
 # A stage's `guide` is for its first function. These go on to another section of the same page.
