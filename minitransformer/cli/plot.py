@@ -10,13 +10,8 @@ from ..support.errors import InputError
 from ..support.fields import flag
 from .common import add_command, add_device, note, pick_device, utf8
 
-# These need no run. Each is a function of `plots`, whose parameters are its flags.
-DIAGRAMS = {
-    "positions": "the sinusoidal positional encoding",
-    "masks": "padding, causal and sliding-window masks",
-    "schedule": "the Noam learning-rate schedule",
-    "smoothing": "the label-smoothed target",
-}
+# These need no run. Their help is their docstring, and their flags are their parameters.
+DIAGRAMS = (plots.positions, plots.masks, plots.schedule, plots.smoothing)
 OPTIONS = {  # what each parameter is, its least value and its greatest
     "length": ("how many positions to draw", 1, 2048),
     "d_model": ("the model's width", 1, 8192),
@@ -31,22 +26,22 @@ OPTIONS = {  # what each parameter is, its least value and its greatest
 def configure(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="picture", required=True, metavar="PICTURE")
 
-    def add(name: str, text: str) -> argparse.ArgumentParser:
+    def add(name: str, text: str | None) -> argparse.ArgumentParser:
         picture = add_command(kinds, name, text)
         picture.add_argument("--out", required=True, metavar="FILE", help="a .png, .svg or .pdf")
         return picture
 
-    attention = add("attention", "every layer and head, as a model reads or translates some text")
+    attention = add("attention", "Each head's attention, as a model reads or translates text.")
     attention.add_argument("dir", metavar="MODEL", help="a run folder or a published model")
     attention.add_argument("--text", required=True, type=utf8, help="the text to read or translate")
     about = "which attention to draw (default: cross; a language model has only decoder)"
     attention.add_argument("--kind", choices=list(plots.KINDS), help=about)
     add_device(attention)
-    training = add("training", "the loss, validation score and learning rate of runs")
+    training = add("training", "The loss, validation score and learning rate of runs.")
     training.add_argument("dirs", metavar="DIR", nargs="+", help="a run folder")
-    for name, text in DIAGRAMS.items():
-        picture = add(name, text)
-        for key, x in inspect.signature(getattr(plots, name)).parameters.items():
+    for draw in DIAGRAMS:
+        picture = add(draw.__name__, draw.__doc__)
+        for key, x in inspect.signature(draw).parameters.items():
             about = f"{OPTIONS[key][0]} (default: %(default)s)"
             picture.add_argument(flag(key), type=x.annotation, default=x.default, help=about)
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ..data import text
 from ..runs import loading
-from ..runs.translator import Search, Translator, cut_note, encode_line
+from ..runs.translator import Search, Translator, cut_note, encode_lines
 from ..support.errors import InputError
 from .common import add_device, add_fields, add_files, given, note, pick_device
 
@@ -45,10 +45,8 @@ def loaded(args: argparse.Namespace) -> Iterator[Translator]:
 
 
 def check(translator: Translator, lines: Iterable[str], search: Search, done: int = 0) -> int:
-    """Refuse a bad line by its number in the whole input. Returns the number of the last."""
-    for done, line in enumerate(lines, done + 1):  # noqa: B020
-        encode_line(translator, line, done, search)
-    return done
+    """Refuse a bad line by its number in the whole input. Returns how many there are."""
+    return sum(1 for _ in encode_lines(translator, lines, search, done + 1))
 
 
 def chunks(lines: list[str]) -> list[list[str]]:

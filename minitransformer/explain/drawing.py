@@ -23,8 +23,8 @@ class Box:
     label: str
     kind: str  # a key of COLOURS
     op: str
-    shape: tuple[int, ...]
-    grad: float | None
+    shape: tuple[int, ...] = ()
+    grad: float | None = None
     inputs: list["Box"] = field(default_factory=list)
 
     @property
@@ -95,14 +95,7 @@ def gradient_sizes(tensor: Tensor, nodes: list[Node]) -> dict[Node, float]:
 
 def graph(tensor: Tensor, names: dict[str, Tensor] | None = None) -> Drawing:
     """The ops behind a Tensor, with shapes and the gradients of its sum. It changes nothing."""
-    nodes = newest_first(root_of(tensor))
-    labels, sizes = labels_for(nodes, names), gradient_sizes(tensor, nodes)
-    boxes: dict[Node, Box] = {}
-    for node in reversed(nodes):
-        inputs = [boxes[parent] for parent in node.parents if parent]
-        kind = "op" if inputs else "leaf"
-        boxes[node] = Box(labels[node], kind, node.name, node.shape, sizes.get(node), inputs)
-    return Drawing(list(boxes.values()))
+    return draw(tensor, names or {}, [])
 
 
 def model_graph(model: nn.Module, *inputs: Any, depth: int = 2, loss: Any = None) -> Drawing:
@@ -115,29 +108,31 @@ def model_graph(model: nn.Module, *inputs: Any, depth: int = 2, loss: Any = None
     out = loss(out) if loss else out
     if is_branch(out):  # several outputs: those with a graph are summed
         out = sum(x.sum() for x in leaves_of(out) if getattr(x, "requires_grad", False))
-    nodes = newest_first(root_of(out))
-    sizes = gradient_sizes(out, nodes)
     # A module that is shallower than `depth` folds too, if it holds no other.
     within = [c for c in calls if c.path and c.depth <= depth]
     folded = [c for c in within if c.depth == depth or len(c.module.modules()) == 1]
+    return draw(out, dict(model.named_parameters()), folded)
+
+
+def draw(tensor: Tensor, names: dict[str, Tensor], folded: list[Any]) -> Drawing:
+    """A box for each node, but one for each call in `folded`, which hides its named weights."""
+    nodes = newest_first(root_of(tensor))
+    sizes, named = gradient_sizes(tensor, nodes), {x.node for x in names.values()}
     owners = {n: next((c for c in folded if c.first < n.number < c.last), None) for n in nodes}
-    parameters = dict(model.named_parameters())
-    weights = {x.node for x in parameters.values()}
-    labels = labels_for([node for node in nodes if not owners[node]], {**parameters})
+    labels = labels_for([node for node in nodes if not owners[node]], names)
 
     boxes: dict[Node, Box] = {}
     by_call: dict[int, Box] = {}
     for node in reversed(nodes):
         if call := owners[node]:
-            new = Box(call.path, "module", type(call.module).__name__, (), None)
+            new = Box(call.path, "module", type(call.module).__name__)
             box = by_call.setdefault(call.first, new)
         else:
-            box = Box(labels[node], "op" if node.parents else "leaf", node.name, (), None)
+            box = Box(labels[node], "op" if node.parents else "leaf", node.name)
         box.shape, box.grad = node.shape, sizes.get(node)  # a module's last node is its output
         boxes[node] = box
-        for parent in node.parents:
-            hidden = call and parent in weights
-            if parent and not hidden and boxes[parent] not in (box, *box.inputs):
+        for parent in filter(None, node.parents):
+            if not call or (parent not in named and boxes[parent] not in (box, *box.inputs)):
                 box.inputs.append(boxes[parent])
     used = {source for box in boxes.values() for source in box.inputs} | {boxes[nodes[0]]}
     return Drawing([box for box in dict.fromkeys(boxes.values()) if box in used])

@@ -11,7 +11,7 @@ from .. import nn, optim
 from ..data.text import Note, clean, printable
 from ..nn.smoothing import SmoothedTarget
 from ..runs.generator import Generator
-from ..runs.translator import Search, Translator, encode_line, search_tokens
+from ..runs.translator import Search, Translator, encode_lines, search_tokens
 from ..support.errors import InputError, log_note, require
 from ..support.tokens import END, START
 from .modules import attention_weights
@@ -63,13 +63,14 @@ def attention(loaded: Generator | Translator, text: str, kind: str | None = None
 
 
 def drawable(ids: list[int], context: int = MOST_TOKENS) -> list[int]:
-    if not 0 < len(ids) <= (most := min(MOST_TOKENS, context)):
+    most = min(MOST_TOKENS, context)
+    if not 0 < len(ids) <= most:
         raise InputError(f"the text must have 1 to {most} tokens, and has {len(ids)}")
     return ids
 
 
 def while_translating(translator: Translator, text: str, kind: str) -> Any:
-    source = drawable(encode_line(translator, text, 1, Search()))
+    source = drawable(next(encode_lines(translator, [text], Search())))
     ((output, _),) = search_tokens(translator.model, [source], Search(beam=1), None)[0]
     output = output[: min(MOST_TOKENS, translator.model.config.max_positions - 1)]
     weights = attention_weights(translator.model, [[*source, END]], [[START, *output]])[kind][:, 0]
@@ -131,6 +132,7 @@ def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
 
 
 def positions(length: int = 100, d_model: int = 64) -> Any:
+    """The sinusoidal positional encoding."""
     table = nn.sinusoidal_positions(length, d_model)
     figure, ((whole, some),) = grid(1, 2, 10, 3.3)
     figure.colorbar(whole.imshow(table.T, aspect="auto", cmap="RdBu_r", vmin=-1, vmax=1))
@@ -143,6 +145,7 @@ def positions(length: int = 100, d_model: int = 64) -> Any:
 
 
 def masks(length: int = 12, window: int = 2) -> Any:
+    """Padding, causal and sliding-window masks."""
     real = np.arange(length) < length - length // 4
     shown = {
         "padding": np.tile(real, (length, 1)),
@@ -161,6 +164,7 @@ def masks(length: int = 12, window: int = 2) -> Any:
 
 
 def schedule(d_model: int = 512, warmup: int = 4000, factor: float = 1.0) -> Any:
+    """The Noam learning-rate schedule."""
     figure, ((axis,),) = grid(1, 1, 6, 3.3)
     steps = np.unique(np.linspace(1, 5 * warmup, 1001).astype(int)).tolist()
     for each in sorted({max(warmup // 2, 1), warmup, 2 * warmup}):
@@ -172,6 +176,7 @@ def schedule(d_model: int = 512, warmup: int = 4000, factor: float = 1.0) -> Any
 
 
 def smoothing(vocab_size: int = 6, smoothing: float = 0.1) -> Any:
+    """The label-smoothed target."""
     if vocab_size < 3 or vocab_size > 30 or not 0 <= smoothing < 1:
         raise InputError("this picture needs a vocabulary of 3 to 30, and smoothing from 0 to 1")
     ids = np.array([2, 1, vocab_size - 1, 0])

@@ -24,6 +24,7 @@ from .translator import Translator
 
 LOCK = ".lock"
 ELSEWHERE = "choose a new --out"
+MALFORMED = (InputError, ValueError, TypeError, KeyError, AttributeError)  # from the wrong JSON
 
 Weights = dict[str, np.ndarray]
 
@@ -79,15 +80,13 @@ class Folder:
     def read_run(self) -> Run:
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.json")
-        try:
+        with rephrased(*MALFORMED, before=f"{self.config} is damaged or is not ours: "):
             content = json.loads(self.config.read_bytes())
-            if (version := content.pop("format_version")) <= FORMAT_VERSION:
+            is_known = (version := content.pop("format_version")) <= FORMAT_VERSION
+            if is_known and formats.is_unedited(content, version):
                 return formats.from_content(content, version)
-        except formats.Edited as error:
-            problem = "was edited or damaged: it no longer describes this run's weights"
-            raise InputError(f"{self.config} {problem}") from error
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"{self.config} is damaged or is not ours ({error!r})") from error
+        if is_known:
+            raise InputError(f"{self.config} was edited or damaged, so it may not fit the weights")
         advice = f"this release reads up to {FORMAT_VERSION}; upgrade minitransformer"
         raise InputError(f"{self.path} has format version {version}, and {advice}")
 
@@ -156,11 +155,9 @@ class Folder:
     def read_metrics(self) -> list[dict[str, Any]]:
         """The whole lines. A kill can leave the last one unfinished."""
         lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
-        try:
+        with rephrased(*MALFORMED, before=f"{self.metrics} is damaged: "):
             records = [json.loads(line) for line in lines if line.strip()]
             return sorted(records, key=lambda record: int(record["step"]))
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(f"{self.metrics} is damaged ({error!r})") from error
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines after `step`, which a resumed run is about to write again."""

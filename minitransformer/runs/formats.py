@@ -26,10 +26,6 @@ class Run:
     run_id: str  # stamped on each file of arrays, so that one from another run is refused
 
 
-class Edited(ValueError):
-    pass
-
-
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -51,17 +47,15 @@ def to_json(run: Run) -> bytes:
     return as_json({"format_version": FORMAT_VERSION, **content, "sha256": checksum(content)})
 
 
+def is_unedited(content: dict[str, Any], version: int) -> bool:
+    """This takes the checksum out of `content`."""
+    if version == 1:  # it has no checksum, but an edit changes what its id should be
+        run_id = run_id_of(content["model"] | content["training"], content["data_sha256"])
+        return bool(run_id == content["run_id"] and content["model"]["pad_id"] == 0)
+    return bool(content.pop("sha256") == checksum(content))
+
+
 def from_content(content: dict[str, Any], version: int) -> Run:
     if version == 1:
-        content = from_format_1(content)
-    elif content.pop("sha256") != checksum(content):
-        raise Edited
+        content["task"] = "copy" if content["tokenizer"] == "digits" else "translation"
     return Run(Config(**content.pop("model")), Settings(**content.pop("training")), **content)
-
-
-def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """It has no task and no checksum, but an edit changes what its run_id should be."""
-    run_id = run_id_of(content["model"] | content["training"], content["data_sha256"])
-    if run_id != content["run_id"] or content["model"]["pad_id"] != 0:
-        raise Edited
-    return content | {"task": "copy" if content["tokenizer"] == "digits" else "translation"}

@@ -75,9 +75,7 @@ class Generator:
             for row, token in sample(decoder, decoder.start, how, rngs, self.tokenizer.ends):
                 if decoder.has_slid and not said:
                     said = True
-                    self.note(
-                        f"the text is past the {context}-token context, which slides along it"
-                    )
+                    self.note(f"the text is too long, so the {context}-token context slides")
                 yield int(rows[row]), token
 
     def text_after(self, prompt: list[int], written: list[int]) -> str:
@@ -94,11 +92,9 @@ class Generator:
         with evaluating(self.model.modules()):
             for ids in self.encode(lines, "line"):
                 tokens = np.array(ids if added[:1] == [start] else [start, *ids])
-                parts = [
-                    log_probabilities(self.model(x.ids[:, :-1]), x.ids[:, 1:]).ravel()
-                    for x in cover(tokens, context, max(1, SCORED_TOKENS // context))
-                ]
-                found.append(np.concatenate([np.zeros(0, np.float32), *parts]))
+                groups = cover(tokens, context, max(1, SCORED_TOKENS // context))
+                parts = [log_probabilities(self.model(x.ids[:, :-1]), x.ids[:, 1:]) for x in groups]
+                found.append(np.concatenate([np.zeros(0, np.float32), *parts], axis=None))
         return found
 
     def encode(self, texts: Iterable[str], what: str) -> list[list[int]]:

@@ -1,6 +1,6 @@
 """Lines in, lines out: a model and its tokenizer behind one method."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,12 +71,7 @@ class Translator:
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[np.ndarray]:
         """The log-probability of each token of each target, and last of its end token."""
-        if isinstance(sources, str) or isinstance(targets, str):
-            raise InputError("score takes two lists of lines, not strings")
-        src, tgt = (
-            Sentences(encode_line(self, line, i, Search()) for i, line in enumerate(side, 1))
-            for side in (sources, targets)
-        )
+        src, tgt = (Sentences(encode_lines(self, side, Search())) for side in (sources, targets))
         if len(src.lengths) != len(tgt.lengths):
             raise InputError(f"there are {len(src.lengths)} sources but {len(tgt.lengths)} targets")
         corpus, found = Corpus(src, tgt), dict[int, np.ndarray]()
@@ -88,9 +83,7 @@ class Translator:
         return [found[row] for row in range(len(corpus))]
 
     def _run(self, lines: Iterable[str], search: Search, n: int | None) -> list[list[Translation]]:
-        if isinstance(lines, str):
-            raise InputError("translate takes a list of lines, not one string")
-        ids = [encode_line(self, line, number, search) for number, line in enumerate(lines, 1)]
+        ids = list(encode_lines(self, lines, search))
         decode = self.tokenizer.decode
         results = search_tokens(self.model, ids, search, n, lambda tokens: decode(tokens).strip())
         limits = search.limits(self.model, [len(source) for source in ids])
@@ -150,15 +143,20 @@ def search_from(beam: int, options: dict[str, Any]) -> Search:
     return Search(beam=beam, **options)
 
 
-def encode_line(translator: Translator, line: str, number: int, search: Search) -> list[int]:
-    """A line's token ids, or a refusal that gives its number. Nothing is ever cut."""
+def encode_lines(
+    translator: Translator, lines: Iterable[str], search: Search, first: int = 1
+) -> Iterator[list[int]]:
+    """Each line's token ids, or a refusal that gives its number. Nothing is ever cut."""
+    if isinstance(lines, str):
+        raise InputError("give a list of lines, not one string")
     limit, setting = search.max_tokens, "max_tokens"
     if translator.model.positions and translator.model.config.max_positions <= limit:
         limit, setting = translator.model.config.max_positions - 1, "the model's max_positions"
-    with rephrased(InputError, before=f"line {number}: "):
-        line = clean(line)
-        # A longer line could not fit however it was tokenised.
-        ids = translator.tokenizer.encode([line])[0] if len(line) <= limit * LONGEST_PIECE else None
-    if ids is not None and len(ids) <= limit:
-        return ids
-    raise InputError(f"line {number} is over {limit} tokens, the limit set by {setting}; split it")
+    for number, line in enumerate(lines, first):
+        with rephrased(InputError, before=f"line {number}: "):
+            may_fit = len(line := clean(line)) <= limit * LONGEST_PIECE  # however it is tokenised
+            ids = translator.tokenizer.encode([line])[0] if may_fit else []
+        if not may_fit or len(ids) > limit:
+            over = f"over {limit} tokens, the limit set by {setting}"
+            raise InputError(f"line {number} is {over}; split it")
+        yield ids

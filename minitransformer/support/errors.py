@@ -22,8 +22,8 @@ def rephrased(*kinds: type[Exception], before: str = "", after: str = "") -> Ite
     except kinds as error:
         if isinstance(error, InputError) and InputError not in kinds:
             raise
-        reason = " ".join(str(getattr(error, "strerror", None) or error).splitlines())
-        raise InputError(before + reason + after) from error
+        reason = repr(error) if isinstance(error, KeyError) else getattr(error, "strerror", None)
+        raise InputError(before + " ".join(str(reason or error).splitlines()) + after) from error
 
 
 def require(module: str, extra: str) -> Any:

@@ -76,11 +76,10 @@ def train(
         stepper = Stepper(build_model(run, weights), task, settings, device, ranks)
         progress = checkpoints.restore(stepper, *checkpoint) if checkpoint else Progress()
         del prepared, weights, checkpoint
-        note(
-            f"{sum(x.size for x in stepper.parameters):,} parameters, {task.data}, "
-            f"{ranks.size} rank(s) of {settings.workers} worker(s), {settings.precision}"
-            + (f"; resuming after step {progress.step}" if progress.step else "")
-        )
+        size = sum(x.size for x in stepper.parameters)
+        machine = f"{ranks.size} rank(s) of {settings.workers} worker(s), {settings.precision}"
+        resumed = f"; resuming after step {progress.step}" if progress.step else ""
+        note(f"{size:,} parameters, {task.data}, {machine}{resumed}")
 
         recorder = Recorder(folder, run, stepper, progress, signals, note, per_epoch)
         last = last_step(settings, per_epoch, progress.step, note)

@@ -40,6 +40,7 @@ class Recorder:
         # Only a cooldown that moves with the run's end needs a checkpoint at its start.
         start, end = self.settings.cooldown_start, self.settings.cooldown_end
         self.cooldown = [start, end] if self.run.training.cooldown and end else None
+        self.cools_from = start if self.cooldown else None
         self.began = time.perf_counter()
         self.stalled = history.out_of_patience(self.progress.history, self.settings.patience)
 
@@ -125,10 +126,7 @@ class Recorder:
 
     def is_due(self, step: int) -> bool:
         """Whether this step must have a checkpoint."""
-        return step % self.settings.save_every == 0 or self.starts_cooldown(step)
-
-    def starts_cooldown(self, step: int) -> bool:
-        return self.cooldown is not None and step == self.cooldown[0]
+        return step % self.settings.save_every == 0 or step == self.cools_from
 
     def log(self, save: bool) -> None:
         if self.leads:
@@ -145,7 +143,7 @@ class Recorder:
         about["cooldown"] = self.cooldown
         self.folder.write_numbered("checkpoints", progress.step, self.run, arrays, **about)
         saved = self.folder.steps_of("checkpoints")
-        kept = {*saved[-settings.keep_checkpoints :], *filter(self.starts_cooldown, saved)}
+        kept = {*saved[-settings.keep_checkpoints :], *(x for x in saved if x == self.cools_from)}
         self.folder.prune("checkpoints", kept)
         results = self.with_weights(progress.history)
         needed: set[int] = set()
