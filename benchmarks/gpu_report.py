@@ -29,13 +29,13 @@ class Stage(NamedTuple):
 
 def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
     """The most telling come first."""
-    on, rehearses = ["--device", args.device], args.stand_in
+    on, rehearses = ["--device", args.device], args.simulator
 
     def ours(command: str, *flags: str) -> list[str]:
         return ["-m", "minitransformer", command, *on, *flags]
 
-    def race(preset: str, tokens: int, *flags: str) -> list[str]:
-        size = f"--preset {preset} --batch-tokens {tokens} --rounds 5 --steps 10"
+    def race(preset: str, tokens: int, steps: int, *flags: str) -> list[str]:
+        size = f"--preset {preset} --batch-tokens {tokens} --rounds 5 --steps {steps}"
         if rehearses:
             size = "--preset toy --batch-tokens 24 --rounds 1 --steps 1 --torch-device cpu"
         return ["-m", "benchmarks.train", *on, *size.split(), *flags]
@@ -44,7 +44,7 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
         return f"--{flag}={args.multi30k}/data/task1/raw/{name}.gz"
 
     brief = ["--steps=2", "--d-model=8", "--d-ff=8", "--heads=1"] * rehearses
-    tests = ["-m", "pytest", "-q", "-n0", "-m", "gpu", "--tb=short", "--maxfail=20"]
+    tests = ["-m", "pytest", "-q", "-m", "gpu", "--tb=short", "--maxfail=20"]
     train = [data("src", "train.de"), data("tgt", "train.en"), f"--out={scratch}/de-en"]
     train += [data("valid-src", "val.de"), data("valid-tgt", "val.en"), *brief]
     test = [
@@ -55,28 +55,30 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
     lacks = "" if args.multi30k else "it needs --multi30k"
     return {
         "machine": Stage("The machine", 30, ["-c", ABOUT]),
-        "first": Stage("Copy task with kernels, compiling", 90, ours("copy", "--kernels", *brief)),
-        "copy": Stage("Copy task with kernels, compiled", 60, ours("copy", "--kernels", *brief)),
+        "first": Stage("Copy task, on the card's first use", 90, ours("copy", *brief)),
+        "copy": Stage("Copy task, kernels compiled", 60, ours("copy", *brief)),
         "rules": Stage("Copy task with the rules", 90, ours("copy", "--no-kernels", *brief)),
         "check": Stage("Gradient checks, rules and kernels", 300, ours("check", "--kernels")),
         "tests": Stage("Device tests", 600, tests + ["tests/test_optim.py"] * rehearses),
-        "tiny": Stage("A step of tiny in fp32", 90, race("tiny", 2048)),
-        "base": Stage("A step of base in bf16", 240, race("base", 25000, "--precision", "bf16")),
-        "train": Stage("German to English", 400, ours("train", "--kernels", *train), lacks),
-        "bleu": Stage("Its BLEU on test2016", 90, ours("evaluate", "--kernels", *test), lacks),
+        "tiny": Stage("A step of tiny in fp32", 90, race("tiny", 2048, 20)),
+        "base": Stage(
+            "A step of base in bf16", 240, race("base", 25000, 10, "--precision", "bf16")
+        ),
+        "train": Stage("German to English", 400, ours("train", *train), lacks),
+        "bleu": Stage("Its BLEU on test2016", 90, ours("evaluate", *test), lacks),
         "compile": Stage(
-            "A step of tiny beside torch.compile", 600, race("tiny", 2048, "--compile")
+            "A step of tiny beside torch.compile", 600, race("tiny", 2048, 20, "--compile")
         ),
     }
 
 
-def run_stage(arguments: list[str], limit: float) -> tuple[str, str]:
+def run_stage(arguments: list[str], limit: float, simulated: bool = False) -> tuple[str, str]:
     """A verdict, and what the stage printed."""
     if limit < 1:
         return "NOT RUN: no time was left", ""
     began = time.monotonic()
     with subprocess.Popen(
-        [sys.executable, *arguments],
+        [*[ROOT / "tests/simulator/run"] * simulated, sys.executable, *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -97,10 +99,10 @@ def run_stage(arguments: list[str], limit: float) -> tuple[str, str]:
     return f"{verdict} in {time.monotonic() - began:.1f} s", output
 
 
-def report(todo: dict[str, Stage], results: gpu_targets.Results, stand_in: bool) -> str:
+def report(todo: dict[str, Stage], results: gpu_targets.Results, simulated: bool) -> str:
     text = "# GPU report\n\n"
-    if stand_in:
-        text += "**A rehearsal on the stand-in, at toy sizes. No figure here is a GPU's.**\n\n"
+    if simulated:
+        text += "**A rehearsal on the simulator, at toy sizes. No figure here is a GPU's.**\n\n"
     text += gpu_targets.table(results) + "\n"
     for name, (verdict, output) in results.items():
         text += f"\n## {todo[name].title}: {verdict}\n\n````text\n"
@@ -115,10 +117,10 @@ def main() -> None:
     parser.add_argument("--multi30k", type=os.path.abspath, help="a clone of multi30k/dataset")
     parser.add_argument("--minutes", type=float, default=30, help="the most for all the stages")
     parser.add_argument("--only", nargs="+", metavar="STAGE", help="by the names that it prints")
-    parser.add_argument("--stand-in", action="store_true", help="rehearse with no GPU")
+    parser.add_argument(
+        "--simulator", "--stand-in", action="store_true", help="rehearse with no GPU"
+    )
     args = parser.parse_args()
-    if args.stand_in:  # every process then finds the stand-in as `cupy`
-        os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests/standin/site"), str(ROOT)])
 
     deadline, results = time.monotonic() + 60 * args.minutes, gpu_targets.Results()
     with tempfile.TemporaryDirectory() as scratch:
@@ -130,11 +132,13 @@ def main() -> None:
             left = deadline - time.monotonic()
             later = sum(x.most_seconds for x in list(todo.values())[len(results) + 1 :])
             limit = min(stage.most_seconds, max(left - RESERVED * later, RESERVED * left))
-            skipped = f"NOT RUN: {stage.lacks}", ""
-            results[name] = skipped if stage.lacks else run_stage(stage.arguments, limit)
+            if stage.lacks:
+                results[name] = f"NOT RUN: {stage.lacks}", ""
+            else:
+                results[name] = run_stage(stage.arguments, limit, args.simulator)
             print(f"{name}: {results[name][0]}", flush=True)
             # After each stage, in case we are cut off.
-            args.out.write_text(report(todo, results, args.stand_in), encoding="utf-8")
+            args.out.write_text(report(todo, results, args.simulator), encoding="utf-8")
     ran = (verdict for name, (verdict, _) in results.items() if not todo[name].lacks)
     raise SystemExit(not all(verdict.startswith("passed") for verdict in ran))
 

@@ -145,7 +145,7 @@ def main() -> None:
     parser.add_argument("--src", help="real text; by default the batches are synthetic")
     parser.add_argument("--tgt")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--torch-device", help="if not --device, as for the stand-in")
+    parser.add_argument("--torch-device", help="if not --device, as on the simulator")
     parser.add_argument("--precision", default="fp32", choices=list(LOSS_TOLERANCE))
     parser.add_argument("--batch-tokens", type=int, default=Settings.batch_tokens)
     parser.add_argument("--rounds", type=int, default=7)

@@ -24,7 +24,7 @@ class Job:
     vocab_size: int
     device: str
     batches: list[Batch]
-    torch_device: str | None = None  # if not ours, as when ours is the stand-in
+    torch_device: str | None = None  # if not ours, as when ours is simulated
 
     def build(self, **changes: Any) -> tuple[mt.Transformer, Any]:
         """The model, with the same weights every time, and the settings that `train` would use."""

@@ -41,9 +41,15 @@ READING_PATH = {
     "The calculus of each primitive": ENGINE[1:2],
     "Tensor, which joins the two": ENGINE[2:],
     "Each layer's rule, derived by hand": ["nn/rules.py"],
-    "Layers": [f"nn/{x}.py" for x in ("functional", "module", "layers", "attention", "blocks")],
-    "The model": ["nn/positions.py", "models/transformer.py"],
+    "Layers": [f"nn/{x}.py" for x in ("functional", "module", "layers")],
+    "Attention": ["nn/masks.py", "nn/attention.py"],
+    "The model": ["nn/positions.py", "nn/blocks.py", "models/transformer.py"],
+    "The loss and its smoothed target": ["nn/losses.py"],
     "Optimizers and schedules": [f"optim/{x}.py" for x in ("rules", "optimizers", "schedules")],
+    "Greedy decoding": ["nn/cache.py", "decoding/decoder.py", "decoding/greedy.py"],
+    "To skim: checks, devices and random bits": [
+        *("nn/checks.py", "support/backend.py", "support/streams.py"),
+    ],
 }
 
 

@@ -1,7 +1,6 @@
 """The 2017 Transformer on its own small autograd engine, over NumPy and CuPy."""
 
 import os
-from typing import Any
 
 from .support import launch  # noqa: F401  (first, since the rest take a moment to load)
 
@@ -55,7 +54,7 @@ __all__ = [
 ]
 
 
-def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Any:
+def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator | Generator:
     """Open a run folder, a published model's folder, or "hf:OWNER/NAME".
 
     A translator gives a Translator, and a language model a Generator.

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -8,7 +9,12 @@ import numpy as np
 import minitransformer as mt
 from minitransformer import cli
 from minitransformer.autograd.tensor import raw
-from minitransformer.support import backend
+from minitransformer.data.batches import Batch
+from minitransformer.runs.settings import Settings
+from minitransformer.support import backend, workers
+from minitransformer.training.ranks import Ranks
+from minitransformer.training.step import Stepper
+from minitransformer.training.tasks import Translation
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 16, "d_ff": 24, "heads": 2}
@@ -46,6 +52,18 @@ def small_model(**changes):
 def padded_ids(lengths, seed=0, vocab_size=11):
     ids = np.random.default_rng(seed).integers(3, vocab_size, (len(lengths), max(lengths)))
     return ids * (np.arange(max(lengths)) < np.array(lengths)[:, None])
+
+
+BATCH = Batch(padded_ids([2, 3, 5, 6, 6, 7]), padded_ids([1, 2, 2, 7, 6, 8], 1))
+
+
+@contextlib.contextmanager
+def stepping(device="cpu", model=None, **settings):
+    mt.manual_seed(0)
+    settings = Settings(**{"workers": 1, "split": 1, "warmup": 5, "lr_factor": 0.1, **settings})
+    with workers.threads(settings.workers):
+        task = Translation(None, settings)
+        yield Stepper(small_model(**model or {}), task, settings, device, Ranks())
 
 
 def number_pairs(count, seed=0):

@@ -248,16 +248,16 @@ def gated(draw):
 
 @op
 def rotate(draw):
-    """One head turns, as complex numbers do, and one does not."""
+    """A head turns as complex numbers do."""
     start, length = draw(st.integers(0, 9)), draw(SIZES)
 
     def theirs(x):
         angles = torch.arange(start, start + length)[:, None] / torch.tensor([1.0, 10.0]).double()
         turns = torch.polar(torch.ones_like(angles), angles).cfloat()  # our table is float32
-        turned = torch.complex(x[..., :2], x[..., 2:4]) * turns
-        return torch.cat([turned.real, turned.imag, x[..., 4:]], -1)
+        turned = torch.complex(x[..., :2], x[..., 2:]) * turns
+        return torch.cat([turned.real, turned.imag], -1)
 
-    return Case([(draw(st.integers(1, 2)), length, 8)], lambda x: rotated(x, start), theirs)
+    return Case([(draw(st.integers(1, 2)), length, 4)], lambda x: rotated(x, start), theirs)
 
 
 REDUCTIONS = st.sampled_from(["mean", "sum", "none"])

@@ -7,7 +7,6 @@ import sys
 from benchmarks import gpu_report
 
 from .helpers import ROOT, spawn, write_corpus
-from .standin import emulator
 
 
 def test_the_training_benchmark_prints_a_row_for_each_contender():
@@ -30,15 +29,14 @@ def test_the_gpu_report_tells_passed_from_failed_and_stopped():
 
 def rehearse(folder, *flags):
     """The exit status, each row's measured figure, and the whole report."""
-    emulator.require()
-    program = [sys.executable, "-m", "benchmarks.gpu_report", "--stand-in"]
+    program = [sys.executable, "-m", "benchmarks.gpu_report", "--simulator"]
     done = spawn([*program, "--out", folder / "report.md", *flags], cwd=ROOT, text=True)
     report = (folder / "report.md").read_text("utf-8")
     rows = (line.split(" | ") for line in report.partition("\n## ")[0].splitlines())
     return done.returncode, [row[1] for row in rows if len(row) > 1][2:], report
 
 
-def test_the_gpu_report_fills_its_table_on_the_standin(tmp_path):
+def test_the_gpu_report_fills_its_table_on_the_simulator(simulator, tmp_path):
     raw = tmp_path / "data/task1/raw"
     raw.mkdir(parents=True)
     for name in ("train", "val", "test_2016_flickr"):
@@ -51,7 +49,7 @@ def test_the_gpu_report_fills_its_table_on_the_standin(tmp_path):
     assert measured == [0, 3, 7, 8] and figures.count("NOT RUN") == 5
 
 
-def test_the_gpu_report_carries_on_past_a_failure(tmp_path):
+def test_the_gpu_report_carries_on_past_a_failure(simulator, tmp_path):
     status, figures, report = rehearse(tmp_path, "--multi30k", "absent", "--only", "train", "bleu")
     assert status == 1 and [x.split()[0] for x in figures[-2:]] == ["FAILED", "FAILED"]
     assert "train.de.gz" in report.partition("error:")[2]

@@ -1,100 +1,18 @@
 """What you read is what runs: an edit or an override shows in training, decoding and `check`."""
 
-import json
-import shutil
-import sys
-
 import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer import kernels, nn, optim
+from minitransformer import nn, optim
 from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.cache import CachedDecoder
-from minitransformer.kernels import edits
 from minitransformer.nn import functional as F
-from minitransformer.nn import rules
 from minitransformer.runs.folder import Folder
-from minitransformer.support.modes import temporarily
 
-from .helpers import ROOT, assert_close, padded_ids, run, small_model, spawn, train_args
+from .helpers import assert_close, padded_ids, run, small_model, train_args
 
 SRC, TGT = padded_ids([5, 3, 4]), padded_ids([4, 4, 4], 1)
-
-
-def test_the_kernels_were_proven_against_todays_rules():
-    proven = json.loads(edits.PROVEN.read_bytes())
-    assert proven == kernels.watch.digests(), "run: python -m minitransformer.kernels"
-
-
-PROBE = """
-import json, numpy as np, minitransformer as mt
-from minitransformer.decoding.cache import CachedDecoder
-for on in (True, False):
-    mt.manual_seed(0)
-    model = mt.Transformer(mt.Config.preset("toy", vocab_size=9, dropout=0.1))
-    with mt.use_kernels(on):
-        loss = model.loss([[5, 6, 2]], [[1, 7, 8]], [[7, 8, 2]])
-        loss.backward()
-        mt.optim.SGD(model.parameters(), 0.1).step()
-        mt.optim.Adam([model.generator.weight], 0.001, eps=0.1).step()
-        decoder = CachedDecoder(model, [[5, 6, 2]])
-        logits = [decoder.step(np.array([[token]]))[0].tolist() for token in (1, 7)][-1]
-    print(json.dumps([loss.item(), *logits]))
-"""
-EDITS = {
-    "nn.rules.layer_norm": ("nn/rules.py", "return n * weight + bias", "return 2 * n * weight"),
-    "nn.rules.attention_weights": (
-        "nn/rules.py",
-        "scores = scores + mask",
-        "scores = 3 * scores + mask",
-    ),
-    "autograd.rules.relu": ("autograd/rules.py", "np.maximum(x, 0)", "np.maximum(x, 0.3)"),
-    "nn.smoothing.SmoothedTarget.dot": ("nn/smoothing.py", "if self.wrong:", "if False:"),
-    "optim.rules.adam": ("optim/rules.py", "weight -= lr / (1", "weight += 99 * lr / (1"),
-    "nn.blocks.Layer.feed_forward": (
-        "nn/blocks.py",
-        "self.linear2(hidden)",
-        "self.linear2(hidden) * 3",
-    ),
-}
-
-
-def probe(folder):
-    done = spawn([sys.executable, "-c", PROBE], cwd=folder, text=True)
-    return [json.loads(line) for line in done.stdout.splitlines()], done.stderr.splitlines()
-
-
-@pytest.fixture(scope="module")
-def unedited():
-    (fast, _), notes = probe(ROOT)
-    assert not notes
-    return np.array(fast)
-
-
-@pytest.mark.parametrize("name", EDITS)
-def test_an_edited_rule_runs_and_one_note_says_so(tmp_path, unedited, name):
-    file, old, new = EDITS[name]
-    path = shutil.copytree(ROOT / "minitransformer", tmp_path / "minitransformer") / file
-    assert path.read_text("utf-8").count(old) == 1
-    path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
-    (fast, readable), notes = probe(tmp_path)
-    assert_close(fast, readable)
-    assert np.abs(fast - unedited).max() > 0.01
-    assert len(notes) == 1 and notes[0].startswith(f"{name} was edited")
-
-
-def test_a_function_swapped_by_the_program_runs_too(monkeypatch, caplog):
-    x, ran = np.random.default_rng(0).standard_normal((1, 3, 6)), []
-    monkeypatch.setattr(kernels.watch, "noted", set())
-    with monkeypatch.context() as patch:
-        patch.setattr(rules, "attention_weights", lambda q, k, mask: np.eye(3))
-        for _ in range(2):
-            assert_close(F.multi_head_attention(mt.tensor(x), heads=1), x[..., 4:])
-    assert len(caplog.records) == 1
-    with temporarily(kernels.log, ran):
-        F.multi_head_attention(mt.tensor(x), heads=1)
-    assert ran == ["multi_head_attention"]
 
 
 class KnowsNoCache(nn.TransformerDecoderLayer):
@@ -189,10 +107,7 @@ def test_search_takes_a_model_of_the_users_own():
 
 
 def test_the_stock_loss_never_makes_its_logits():
-    ran = []
-    with temporarily(kernels.log, ran):
-        small_model().loss(SRC, TGT, TGT)
-    assert ran[-2:] == ["layer_norm", "linear_kl"]
+    assert small_model().loss(SRC, TGT, TGT).node.name == "linear_kl"
 
 
 def test_the_trainer_calls_the_users_optimizer(tmp_path, monkeypatch):

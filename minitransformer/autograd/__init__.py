@@ -1,3 +1,3 @@
 """Reverse-mode automatic differentiation. Read graph.py, then rules.py, then tensor.py."""
 
-from . import functions, updating  # noqa: F401  (they add methods to Tensor)
+from . import functions  # noqa: F401  (importing them fills the table in dispatch.py)

@@ -17,6 +17,10 @@ from ..support.backend import Array, is_float, widen
 Pullback = Callable[[Array], Sequence[Array]]
 
 clock = itertools.count()
+
+# Context variables belong to one thread, so several threads can differentiate at once.
+depth = ContextVar("depth", default=0)  # how many calls of `mt.grad` we are inside
+paused = ContextVar("paused", default=-1)  # levels up to this one are not recorded
 inspector: ContextVar[Any] = ContextVar("inspector", default=None)  # for explain.find_nan
 
 

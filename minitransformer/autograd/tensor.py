@@ -6,12 +6,14 @@ inside `mt.grad`, which transforms.py explains.
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -19,15 +21,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..support import backend
 from ..support.backend import Array
 from ..support.modes import Mode
-from . import graph, habits, rules
-from .graph import Node
+from . import dispatch, graph, rules, torch_hints
+from .graph import Node, depth, paused
+from .in_place import in_place
 from .rules import Rule
+from .torch_hints import with_pointers
 
 Axis = int | tuple[int, ...] | None
 
-# Context variables belong to one thread, so several threads can differentiate at once.
-depth = ContextVar("depth", default=0)  # how many calls of `grad` we are inside
-paused = ContextVar("paused", default=-1)  # levels up to this one are not recorded
 observer: ContextVar[Callable[[Rule], Rule] | None] = ContextVar("observer", default=None)
 
 adding = threading.Lock()  # threads take turns to add to `.grad`
@@ -45,7 +46,7 @@ def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
         arrays.append(x.data if ours else x)
         parents.append(x.node if ours else None)
 
-    observe = observer.get()  # the one hook, for minitransformer.explain
+    observe = observer.get()  # minitransformer.explain watches from here
     try:
         value, pullback = (observe(rule) if observe else rule)(*arrays, **options)
     except (ValueError, TypeError) as error:
@@ -76,11 +77,6 @@ def op(rule: Rule) -> Callable[..., Tensor]:
 def no_grad() -> Mode:
     """Record no graph inside this block, or inside a function decorated with `@no_grad()`."""
     return Mode(paused, depth.get)
-
-
-def operators(rule: Rule) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    """The methods for `tensor + other` and for `other + tensor`, or another operator."""
-    return lambda x, y: apply(rule, *operands(x, y)), lambda y, x: apply(rule, *operands(x, y))
 
 
 def comparison(function: Callable[..., Array]) -> Callable[..., Any]:
@@ -118,9 +114,9 @@ class Tensor:
             raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
         found = graph.backward(self.node, seed)
         with adding:
-            for node in list(found):
-                share = backend.pop_unshared(found, node)
-                node.grad = Tensor(share if node.grad is None else node.grad + share).data
+            while found:
+                node, share = found.popitem()  # which other nodes may share, so it is copied
+                node.grad = Tensor(share.copy() if node.grad is None else node.grad + share).data
 
     @property
     def requires_grad(self) -> bool:
@@ -154,10 +150,19 @@ class Tensor:
         if self.node:
             self.node.written = next(graph.clock)
 
-    # From here on, a Tensor only imitates an array. functions/ adds the rest of NumPy.
+    def __copy__(self) -> Tensor:
+        """The same data. A leaf's copy is a new leaf, with a gradient of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        if self.node and not self.node.parents:
+            twin.node = Node("leaf", self)
+            twin.grad = copy.deepcopy(self.grad)
+        return twin
 
-    def __getattr__(self, name: str) -> Any:
-        return habits.missing_attribute(self, name)
+    # From here on, a Tensor only imitates an array.
+
+    if not TYPE_CHECKING:  # so that a type checker still finds a misspelt method
+        __getattr__ = torch_hints.missing_attribute
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -173,7 +178,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return habits.Size(self.data.size)
+        return torch_hints.Size(self.data.size)
 
     @property
     def device(self) -> str:
@@ -225,16 +230,44 @@ class Tensor:
         parts = index if isinstance(index, tuple) else (index,)
         return apply(rules.getitem, self, index=tuple([index_part(part, self) for part in parts]))
 
-    __add__, __radd__ = operators(rules.add)
-    __sub__, __rsub__ = operators(rules.subtract)
-    __mul__, __rmul__ = operators(rules.multiply)
-    __truediv__, __rtruediv__ = operators(rules.divide)
-    __matmul__, __rmatmul__ = operators(rules.matmul)
+    def __add__(self, other: Any) -> Tensor:
+        return apply(rules.add, *operands(self, other))
+
+    def __radd__(self, other: Any) -> Tensor:
+        return apply(rules.add, *operands(other, self))
+
+    def __sub__(self, other: Any) -> Tensor:
+        return apply(rules.subtract, *operands(self, other))
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return apply(rules.subtract, *operands(other, self))
+
+    def __mul__(self, other: Any) -> Tensor:
+        return apply(rules.multiply, *operands(self, other))
+
+    def __rmul__(self, other: Any) -> Tensor:
+        return apply(rules.multiply, *operands(other, self))
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return apply(rules.divide, *operands(self, other))
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return apply(rules.divide, *operands(other, self))
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return apply(rules.matmul, *operands(self, other))
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return apply(rules.matmul, *operands(other, self))
+
     __lt__, __le__ = comparison(np.less), comparison(np.less_equal)
     __gt__, __ge__ = comparison(np.greater), comparison(np.greater_equal)
     __eq__, __ne__ = comparison(np.equal), comparison(np.not_equal)
     __and__ = __rand__ = comparison(np.bitwise_and)
     __or__ = __ror__ = comparison(np.bitwise_or)
+    __iadd__, __isub__ = in_place(operator.add, "+"), in_place(operator.sub, "-")
+    __imul__, __itruediv__ = in_place(operator.mul, "*"), in_place(operator.truediv, "/")
+    __ipow__, __imatmul__ = in_place(operator.pow, "**"), in_place(operator.matmul, "@")
     __hash__ = object.__hash__
 
     def __pow__(self, exponent: Any) -> Tensor:
@@ -278,18 +311,23 @@ class Tensor:
 
     __abs__ = abs
 
+    @with_pointers
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return reduce(rules.reduce_sum, self, axis, keepdims)
 
+    @with_pointers
     def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return reduce(rules.reduce_max, self, axis, keepdims)
 
+    @with_pointers
     def min(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return reduce(rules.reduce_min, self, axis, keepdims)
 
+    @with_pointers
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return average(self, axis, keepdims)
 
+    @with_pointers
     def var(self, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
         centred = (x := backend.widen(self)) - x.mean(axis, keepdims=True)
         return backend.narrow(average(centred * centred, axis, keepdims, ddof), self)
@@ -297,6 +335,7 @@ class Tensor:
     def reshape(self, *shape: Any) -> Tensor:
         return apply(rules.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
 
+    @with_pointers
     def transpose(self, *axes: Any) -> Tensor:
         order = axes[0] if len(axes) == 1 else axes
         order = range(self.ndim)[::-1] if order is None or not axes else order
@@ -310,6 +349,14 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         return self.transpose()
+
+    # The rest of NumPy is written from the ops above, in functions/.
+    __array_ufunc__, __array_function__ = dispatch.on_ufunc, dispatch.on_function
+    dot, trace, diagonal = map(dispatch.method, (np.dot, np.trace, np.diagonal))
+    std, prod, cumsum, clip = map(dispatch.method, (np.std, np.prod, np.cumsum, np.clip))
+    sort, argsort, any, all = map(dispatch.method, (np.sort, np.argsort, np.any, np.all))
+    argmax, argmin, repeat, copy = map(dispatch.method, (np.argmax, np.argmin, np.repeat, np.copy))
+    ravel, flatten, squeeze = map(dispatch.method, (np.ravel, np.ndarray.flatten, np.squeeze))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.node or self.level:

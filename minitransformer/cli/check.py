@@ -2,7 +2,6 @@
 
 import argparse
 
-from .. import kernels
 from ..explain import gradient_checks
 from .common import add_device, note, pick_device
 
@@ -13,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     device = pick_device(args)
-    with_kernels = kernels.are_on(device.partition(":")[0])
+    with_kernels = args.kernels is not False
     outcomes: list[gradient_checks.Outcome] = []
     row = "{:<33}{:>10}{:>10}{:>14}".format
     print(row("largest error", "rules", "kernels", "second order"))

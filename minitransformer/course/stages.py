@@ -55,7 +55,7 @@ LOSSES = {
     "nn/rules.py softmax": RULE,
     "nn/rules.py log_softmax": RULE,
     "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, in "
-    "smoothing.py, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and `tokens`. "
+    "losses.py, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and `tokens`. "
     "The pullback's `grad` is one number, which scales the result.",
 }
 NORM = {

@@ -9,7 +9,7 @@ from ..nn import rules
 from ..support.backend import Array, to_numpy
 from ..support.slots import replaceable
 from ..support.tokens import TRANSLATOR, Special
-from .cache import Decoder, beside_their_parents, survivors
+from .decoder import Decoder, survivors
 
 ALPHA, OFFSET = 1.0, 5.0  # the paper's α of 0.6 gave short translations of Multi30k
 
@@ -118,3 +118,18 @@ def distinct(ranked: list[Hypothesis], n: int, text_of: Callable[..., Any]) -> l
 
 def nth_score(hypotheses: list[Hypothesis], n: int) -> float:
     return hypotheses[n - 1].score if len(hypotheses) >= n else -np.inf
+
+
+def beside_their_parents(slots: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """Each row of `slots`, reordered so that each hypothesis's first child takes its place.
+
+    Any order gives the same search. In this one, few rows of the cache have to move.
+    """
+    sentences, width = np.arange(len(slots))[:, None], slots.shape[1]
+    first_child = np.full((len(slots), origins.max() + 1), width)
+    np.minimum.at(first_child, (sentences, origins), np.arange(width))
+    stays = (first_child[sentences, origins] == np.arange(width)) & (origins < width)
+    result = np.full_like(slots, -1)
+    result[np.nonzero(stays)[0], origins[stays]] = slots[stays]
+    result[result < 0] = slots[~stays]
+    return result

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..support.backend import to_numpy
 from ..support.tokens import TRANSLATOR, Special
-from .cache import Decoder, survivors
+from .decoder import Decoder, survivors
 
 
 def greedy(decoder: Decoder, limits: np.ndarray, special: Special = TRANSLATOR) -> list[list[int]]:
@@ -16,7 +16,7 @@ def greedy(decoder: Decoder, limits: np.ndarray, special: Special = TRANSLATOR) 
         logits = decoder.step(tokens[:, None])
         for token in special.never:
             logits[:, token] = -np.inf
-        tokens = to_numpy(logits.argmax(axis=-1))  # the one wait for a GPU
+        tokens = to_numpy(logits.argmax(axis=-1))
         for sentence, token in zip(live.tolist(), tokens.tolist(), strict=True):
             if token != special.end:
                 outputs[sentence].append(token)

@@ -1,51 +1,49 @@
 """A language model as search sees it."""
 
+from typing import Any
+
 import numpy as np
 
+from ..autograd.tensor import Tensor
 from ..models.language import LanguageModel
 from ..nn import Cache
-from ..nn.cache import passing
-from ..nn.module import evaluating
-from ..nn.shortcuts import last_position, postponing
-from ..support.backend import Array
-from .cache import takes_cache
+from ..support.slots import replaceable
+from .decoder import Decoder
+
+NOTHING = -1  # pads a prefix, on the left, so that every row's next token is in the same column
 
 
-class PromptDecoder:
-    """A Decoder that continues prompts. Its first step takes their last tokens, `self.start`.
+class PromptDecoder(Decoder):
+    """Continues prompts. Its first step takes their last tokens, `self.start`.
 
     A row that outgrows the context forgets its oldest quarter, and the rest is read again from
     position 0. Forgetting one token at a time would mean reading it all again for each.
     """
 
     def __init__(self, model: LanguageModel, prompts: list[list[int]]) -> None:
-        self.model, self.modules, self.context = model, model.modules(), model.config.max_positions
-        self.rows = [prompt[-self.context : -1] for prompt in prompts]
-        self.start = np.array([prompt[-1] for prompt in prompts])
+        self.context, self.start = model.config.max_positions, np.array([x[-1] for x in prompts])
         self.has_slid = any(len(prompt) > self.context for prompt in prompts)
-        self.keeps, self.width = takes_cache(model), 1
-        self.cache: Cache | None = None
+        rows = [prompt[-self.context : -1] for prompt in prompts]
+        longest = max(map(len, rows))
+        super().__init__(model, np.array([[NOTHING] * (longest - len(x)) + x for x in rows], int))
 
-    def step(self, tokens: np.ndarray) -> Array:
-        ids, real, self.width = tokens.reshape(-1, 1), None, tokens.shape[1]
-        for row, (token,) in zip(self.rows, ids.tolist(), strict=True):
-            row.append(token)
-            if len(row) > self.context:
-                del row[: max(1, self.context // 4)]
-                self.cache, self.has_slid = None, True
-        if self.cache is None:
-            # Padding goes on the left, so that every row's next token is in the same column.
-            longest = max(map(len, self.rows))
-            ids = np.array([[-1] * (longest - len(row)) + row for row in self.rows])
-            ids, real, self.cache = np.maximum(ids, 0), ids >= 0, Cache() if self.keeps else None
-        with evaluating(self.modules):
-            with postponing(self.model.generator):
-                padding = {} if real is None or real.all() else {"real": real}
-                logits = self.model(ids, **padding, **passing(self.cache))
-            return last_position(logits).data
+    @replaceable
+    def next_logits(self) -> Tensor:
+        ids, options = self.inputs()
+        return self.model(ids, **options)[:, -1]
 
-    def select(self, sentences: np.ndarray, origins: np.ndarray) -> None:
-        rows = (sentences[:, None] * self.width + origins).reshape(-1)
-        self.rows = [list(self.rows[i]) for i in rows]
-        if self.cache:
-            self.cache.select(rows)
+    def inputs(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """The ids that the model must now read, and its other arguments."""
+        if self.length > self.context:
+            self.slide()
+        ids = self.unseen()
+        padding = {"real": ids != NOTHING} if NOTHING in ids else {}
+        return np.maximum(ids, 0), {"cache": self.cache, **padding}
+
+    def slide(self) -> None:
+        """Make room in each row that is too long, and start the cache again."""
+        too_long = self.prefixes[:, -self.context - 1] != NOTHING
+        if too_long.any():
+            self.prefixes[too_long, : -self.context - 1 + max(1, self.context // 4)] = NOTHING
+            self.prefixes = self.prefixes[:, (self.prefixes != NOTHING).any(axis=0)]
+            self.cache, self.cached, self.has_slid = self.cache and Cache(), 0, True

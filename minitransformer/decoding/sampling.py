@@ -8,7 +8,7 @@ import numpy as np
 from ..support.backend import to_numpy
 from ..support.errors import InputError
 from ..support.fields import field, validate
-from .cache import Decoder, survivors
+from .decoder import Decoder, survivors
 
 
 @dataclass(frozen=True, kw_only=True)

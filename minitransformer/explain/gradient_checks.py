@@ -100,7 +100,6 @@ OPS: dict[str, tuple[Any, ...]] = {
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, SOME_BLIND, dropout_p=0.2),
         *((2, 3, 2), (2, 4, 2), (2, 4, 3)),
     ),
-    "multi-head attention": (lambda qkv: F.multi_head_attention(qkv, heads=2), (1, 3, 12)),
     "label_smoothed_kl": (lambda logits: F.label_smoothed_kl(logits, IDS), (2, 3, 5)),
     **NUMPY_FUNCTIONS,
     "gelu": (F.gelu, (6,)),
@@ -109,7 +108,7 @@ OPS: dict[str, tuple[Any, ...]] = {
     "softplus": (F.softplus, (3,)),
     "logsumexp": (F.logsumexp, (2, 3)),
     "gated": (lambda x: llama.Gated("silu")(x), (2, 4)),
-    "rotate": (lambda x: rotated(x, 3), (1, 2, 8)),
+    "rotate": (lambda x: rotated(x, 3), (2, 2, 4)),
     "rms_norm": (F.rms_norm, (2, 4), (4,)),
     "cross_entropy": (lambda z: F.cross_entropy(z, IDS[1], 0, label_smoothing=0.1), (3, 5)),
     "mse_loss": (F.mse_loss, (3,), (3,)),
@@ -118,12 +117,11 @@ OPS: dict[str, tuple[Any, ...]] = {
         lambda mask, x: F.scaled_dot_product_attention(x, x, x, mask, scale=0.3),
         *((3, 3), (3, 2)),
     ),
-    "projection and loss": (lambda x, w: F.linear_kl(x, w, IDS, 0.1, 0), (2, 3, 2), (5, 2)),
 }
 
 
 def rotated(x: Tensor, start: int) -> Tensor:
-    cos, sin = on_device_of(x, llama.turns(start, start + x.shape[1], 4, 100.0, 1, 1))
+    cos, sin = on_device_of(x, llama.turns(start, start + x.shape[1], 4, 100.0))
     return apply(llama.rotate, x, cos=cos, sin=sin, d_k=4)
 
 
@@ -166,7 +164,7 @@ class Check(NamedTuple):
                 values.append(self.f(*self.inputs).numpy())
         if not np.allclose(values[0], values[1], rtol=1e-9, atol=1e-9):
             raise GradcheckError("its value is not the rule's")
-        with kernels.use_kernels(True), temporarily(kernels.despite_edits, True):
+        with kernels.use_kernels(True), temporarily(kernels.guard.trusted, True):
             return self.first_order()
 
     def first_order(self) -> Passed:

@@ -111,17 +111,16 @@ def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
     def observe(rule: Rule) -> Rule:
         def attend(*arrays: Any, **options: Any) -> Result:
             value, pullback = rule(*arrays, **options)
-            weights, wide = value, tuple(map(widen, arrays))
-            if "mask" in options:  # a kernel never hands its weights out, so work them out again
-                q, k, _ = rules.unpack(wide, options["heads"]) if "heads" in options else wide
+            weights = value
+            if rule is rules.attention:  # it never hands its weights out, so work them out again
+                q, k, _ = map(widen, arrays)
                 weights = rules.attention_weights(q, k, options["mask"])
             running = next((call.module for call in calls[::-1] if call.last == np.inf), None)
             kind = "softmax" if rule is rules.softmax else kinds.get(id(running), "attention")
             found.setdefault(kind, []).append(backend.to_numpy(weights))
             return value, pullback
 
-        watched = rules.multi_head_attention, rules.attention, rules.masked_softmax, rules.softmax
-        return attend if rule in watched else rule
+        return attend if rule in (rules.attention, rules.masked_softmax, rules.softmax) else rule
 
     with evaluating(model.modules()), watching(model) as calls, temporarily(observer, observe):
         model(*inputs)

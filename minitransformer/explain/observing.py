@@ -1,4 +1,4 @@
-"""Modes that wrap every rule through the engine's one hook: finding a NaN, and profiling."""
+"""Modes that wrap every rule through the engine's `observer`: finding a NaN, and profiling."""
 
 import contextlib
 import functools
@@ -114,16 +114,12 @@ def profile() -> Iterator[Table]:
         with temporarily(kernels.log, picked):
             value, pullback = rule(*arrays, **options)
         took = clock(value) - began
-        ran = "kernel" if name in picked else "rule, calling kernels" if picked else "rule"
+        is_kernel = name in picked or rule.__module__.startswith(kernels.cpu.__name__)
+        ran = "kernel" if is_kernel else "rule, calling kernels" if picked else "rule"
         with lock:
             if (name, ran) not in rows:
-                rows[name, ran] = {
-                    "op": name,
-                    "ran": ran,
-                    "calls": 0,
-                    "forward ms": 0.0,
-                    "backward ms": 0.0,
-                }
+                times = {"forward ms": 0.0, "backward ms": 0.0}
+                rows[name, ran] = {"op": name, "ran": ran, "calls": 0, **times}
                 table.append(rows[name, ran])
             row = rows[name, ran]
             row["calls"] += 1

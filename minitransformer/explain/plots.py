@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import nn, optim
 from ..data.text import Note, clean, printable
-from ..nn.smoothing import SmoothedTarget
+from ..nn.losses import SmoothedTarget
 from ..runs.generator import Generator
 from ..runs.translator import Search, Translator, encode_lines, search_tokens
 from ..support.errors import InputError, log_note, require

@@ -1,69 +1,55 @@
-"""Faster twins of the readable rules. Importing this package attaches them to their slots.
+"""Faster twins of the plain code. Importing this package attaches them to their slots.
 
-A kernel has its rule's name and signature. It returns NotImplemented for an input that it
-does not support, and the rule runs in its place. A kernel that fails raises.
+A twin has the name and signature of a rule or a method that is marked `@replaceable`. It returns
+NotImplemented for an input that it does not take, and the plain code runs. A twin that fails
+raises. guard.py decides whether twins may run at all.
 """
 
-from collections.abc import Callable
+import functools
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
+from .. import nn
+from ..support.slots import TWINS
+from . import layers, models
+from .cpu import folding
+from .devices import KERNELS, kernel_for
+from .guard import STOCK, allows_twins, use_kernels
 
-from ..autograd.tensor import depth
-from ..decoding import beam  # noqa: F401  (these have slots too)
-from ..nn import llama  # noqa: F401
-from ..support import backend, packing  # noqa: F401
-from ..support.modes import Mode, temporarily
-from ..support.slots import CHOOSERS, SLOTS
-from . import cpu, cuda, half
-from .edits import Watch
+__all__ = ["KERNELS", "METHODS", "log", "use_kernels"]
 
-KERNELS = {"cpu": cpu.KERNELS, "cuda": cuda.KERNELS}
-# The CUDA kernels are opt-in until they have passed on a real GPU (docs/gpu.md).
-ON_BY_DEFAULT = {"cpu": True, "cuda": False}
+METHODS = {
+    "Linear.forward": layers.linear_layer,
+    "MultiheadAttention.forward": layers.packed_attention,
+    "GroupedAttention.forward": layers.packed_attention,
+    "Transformer.loss": models.translation_loss,
+    "LanguageModel.loss": models.language_loss,
+    "CachedDecoder.next_logits": folding.next_logits,
+    "PromptDecoder.next_logits": models.last_logits,
+}
+CLASSES = [owner for owner in STOCK if isinstance(owner, type)]
+# The classes whose methods a twin stands in for.
+SKIPPED: dict[str, Any] = {
+    **dict.fromkeys(["Transformer.loss", "LanguageModel.loss"], STOCK),
+    **dict.fromkeys(["CachedDecoder.next_logits", "PromptDecoder.next_logits"], CLASSES),
+    "MultiheadAttention.forward": [nn.MultiheadAttention, nn.Mask],
+    "GroupedAttention.forward": [nn.llama.GroupedAttention, nn.Mask],
+    "attention": [nn.Mask],
+    "label_smoothed_kl": [nn.losses.SmoothedTarget],
+}
 
-enabled: ContextVar[bool | None] = ContextVar("enabled", default=None)
-despite_edits = ContextVar("despite_edits", default=False)  # `check` tests a kernel by itself
-log: ContextVar[list[str] | None] = ContextVar("log", default=None)  # names of the kernels run
-
-watch = Watch(
-    {name: SLOTS[name].__wrapped__ for table in KERNELS.values() for name in table},
-    classes={"decoder_layer": cpu.folding.REPLACES},
-)
-
-
-def use_kernels(on: bool | None) -> Mode:
-    """Turn all kernels on or off inside this block. None means each device's default."""
-    return temporarily(enabled, on)
-
-
-def are_on(device: str) -> bool:
-    choice = enabled.get()
-    return ON_BY_DEFAULT[device] if choice is None else choice
+log: ContextVar[list[str] | None] = ContextVar("log", default=None)  # the names of those that ran
 
 
-def chooser(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """Run the device's kernel of the same name, if there is one and it takes the input."""
-    name = rule.__name__
-
-    def choose(arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        first = arrays[0]
-        device = "cpu" if type(first) is np.ndarray or not backend.on_gpu(first) else "cuda"
-        # Inside `mt.grad` a pullback may be handed a Tensor, which only a rule can take.
-        kernel = KERNELS[device].get(name) if are_on(device) and not depth.get() else None
-        if kernel and (despite_edits.get() or watch.unedited(name)):
-            result = kernel(*arrays, **options)
-            if result is not NotImplemented:
-                if (names := log.get()) is not None:
-                    names.append(name)
-                return result
-        if half.needs_float32(name, device, first):
-            return half.in_float32(SLOTS[name], arrays, options)
-        return rule(*arrays, **options)
-
-    return choose
+def offer(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not allows_twins(SKIPPED.get(name, ())):
+        return NotImplemented
+    twin: Any = METHODS.get(name) or kernel_for(name, args[0])
+    result = twin(*args, **kwargs) if twin else NotImplemented
+    if result is not NotImplemented and (names := log.get()) is not None:
+        names.append(name)
+    return result
 
 
-for slot in SLOTS.values():
-    CHOOSERS[slot] = chooser(slot.__wrapped__)
+for name in {*METHODS, *KERNELS["cpu"], *KERNELS["cuda"]}:
+    TWINS[name] = functools.partial(offer, name)

@@ -1,11 +1,10 @@
-"""Record today's rules as the ones that the kernels match: python -m minitransformer.kernels
+"""Record today's source as the one that the kernels match: python -m minitransformer.kernels
 
-Run it after changing a rule and its kernels together. The tests then compare the two again.
+Run it after changing the plain code and its twins together. The tests then compare the two again.
 """
 
 import json
 
-from . import watch
-from .edits import PROVEN
+from .guard import PROVEN, WATCHED, digest_of
 
-PROVEN.write_text(json.dumps(watch.digests(), indent=2) + "\n", "utf-8")
+PROVEN.write_text(json.dumps({name: digest_of(name) for name in WATCHED}, indent=2) + "\n", "utf-8")

@@ -11,12 +11,10 @@ import numpy as np
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import checks
+from ..nn import checks, positions
 from ..nn import functional as F
-from ..nn.cache import passing
 from ..nn.llama import Gated, GroupedAttention
-from ..nn.positions import sinusoids, token_positions
-from ..nn.shortcuts import postponing
+from ..support.slots import replaceable
 from .config import Config
 
 
@@ -37,22 +35,25 @@ class LanguageModel(nn.Module):
 
         `real` is False at any padding, which goes before or after a row's tokens.
         """
+        return self.generator(self.final_states(ids, real, cache))
+
+    def final_states(self, ids: Any, real: Any, cache: nn.Cache | None) -> Tensor:
+        """What `generator` turns into logits: (batch, length, d_model)."""
         ids = checks.batch_of_ids(ids)
         real = checks.real_tokens(real, ids)
-        seen = cache.extend(self, Tensor(real)).data if cache else real  # (batch, keys)
+        seen = cache.extend(self, Tensor(real), axis=1)[0].data if cache else real  # (batch, keys)
         start = seen.shape[1] - ids.shape[1]
-        x = self.embed(ids, token_positions(seen)[:, start:])  # (batch, length, d_model)
+        x = self.embed(ids, positions.token_positions(seen)[:, start:])  # (batch, length, d_model)
         visible = None if seen.all() else seen[:, None, None, :]
         causal = nn.Mask(visible, before=self.config.window, after=0, offset=start)
         for layer in self.layers:
-            x = layer(x, causal, **passing(cache))
-        return self.generator(self.norm(x) if self.norm else x)
+            x = layer(x, causal, cache=cache)
+        return self.norm(x) if self.norm else x
 
+    @replaceable
     def loss(self, ids: Any, targets: Any, smoothing: float = 0.0) -> Tensor:
-        """The mean of −log p(target), in nats. `postponing` only saves time and memory."""
-        with postponing(self.generator):
-            logits = self(ids)
-        return F.label_smoothed_kl(logits, targets, smoothing, pad_id=None)
+        """The mean of −log p(target), in nats. With no smoothing, KL is the cross-entropy."""
+        return F.label_smoothed_kl(self(ids), targets, smoothing, pad_id=None)
 
     def embed(self, ids: np.ndarray, places: np.ndarray) -> Tensor:
         """Rotary positions add nothing here: attention applies them."""
@@ -60,7 +61,7 @@ class LanguageModel(nn.Module):
         if self.positions:
             x = x + self.positions(checks.learned_positions(places, c.max_positions))
         elif c.positions == "sinusoidal":
-            where = tensor(sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
+            where = tensor(positions.sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
             x = x * math.sqrt(c.d_model) + where
         rate = c.dropout if c.embedding_dropout is None else c.embedding_dropout
         return F.dropout(x, rate, self.training)
@@ -81,10 +82,8 @@ def layer_of(c: Config) -> nn.Module:
     )
     layer.norm1, layer.norm2 = norm_of(c), norm_of(c)
     if c.gated:
-        layer.linear1, layer.activation = (
-            nn.Linear(c.d_model, 2 * c.d_ff, c.bias),
-            Gated(c.activation),
-        )
+        layer.linear1 = nn.Linear(c.d_model, 2 * c.d_ff, c.bias)
+        layer.activation = Gated(c.activation)
     if c.positions == "rotary" or c.kv_heads:
         base = c.rotary_base if c.positions == "rotary" else None
         layer.self_attn = GroupedAttention(layer.self_attn, c.kv_heads or c.heads, base)

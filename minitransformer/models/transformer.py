@@ -5,13 +5,11 @@ from typing import Any
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import checks
+from ..nn import checks, masks, positions
 from ..nn import functional as F
-from ..nn.cache import passing
-from ..nn.module_extras import initialise
-from ..nn.positions import sinusoids, token_positions
-from ..nn.shortcuts import postponing
-from ..support import backend
+from ..nn.module import initialise
+from ..support.backend import Array, on_device_of
+from ..support.slots import replaceable
 from .config import Config
 
 
@@ -56,19 +54,21 @@ class Transformer(nn.Module):
 
     def forward(self, src_ids: Any, tgt_ids: Any, cache: nn.Cache | None = None) -> Tensor:
         """Logits for the token after each of `tgt_ids`: (batch, target length, vocabulary)."""
-        memory = cache.memory(self, src_ids) if cache else self.encode(src_ids)
-        return self.generator(self.decode(tgt_ids, memory, src_ids, **passing(cache)))
+        if cache is None:
+            return self.generator(self.decode(tgt_ids, self.encode(src_ids), src_ids))
+        (memory,) = cache.once(self, lambda: [self.encode(src_ids)])
+        return self.generator(self.decode(tgt_ids, memory, src_ids, cache=cache))
 
+    @replaceable
     def loss(self, src_ids: Any, tgt_ids: Any, targets: Any, smoothing: float = 0.1) -> Tensor:
-        """The label-smoothed loss of the logits. `postponing` only saves time and memory."""
-        with postponing(self.generator):
-            logits = self(src_ids, tgt_ids)
+        """The label-smoothed loss of the logits (section 5.4)."""
+        logits = self(src_ids, tgt_ids)
         return F.label_smoothed_kl(logits, targets, smoothing, self.config.pad_id)
 
     def encode(self, src_ids: Any) -> Tensor:
         """The memory that the decoder attends to: (batch, source length, d_model)."""
         x = self.embed(src_ids, self.src_embedding)
-        window = self.config.window
+        window = self.config.window  # None lets every token see every other
         return self.encoder(x, nn.Mask(self.not_padding(src_ids), before=window, after=window))
 
     def decode(
@@ -76,24 +76,22 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """What `generator` turns into logits: (batch, target length, d_model)."""
         new = checks.batch_of_ids(tgt_ids)
-        ids = cache.extend(self, Tensor(new)).data if cache else new  # the whole target so far
+        ids = cache.extend(self, Tensor(new), axis=1)[0].data if cache else new  # all so far
         start = ids.shape[1] - new.shape[1]
         x = self.embed(ids, self.tgt_embedding, start)
         causal = nn.Mask(self.not_padding(ids), before=self.config.window, after=0, offset=start)
-        return self.decoder(x, memory, causal, self.not_padding(src_ids), **passing(cache))
+        return self.decoder(x, memory, causal, self.not_padding(src_ids), cache=cache)
 
     def embed(self, ids: Any, table: nn.Embedding, start: int = 0) -> Tensor:
         """Token vectors times √d_model, plus the encoding of their positions, from `start` on."""
         c, ids = self.config, checks.batch_of_ids(ids)
         x = table(ids[:, start:]) * math.sqrt(c.d_model)
-        places = token_positions(ids != c.pad_id)[:, start:]
+        places = positions.token_positions(ids != c.pad_id)[:, start:]
         if self.positions:
             where = self.positions(checks.learned_positions(places, c.max_positions))
         else:
-            where = tensor(sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
+            where = tensor(positions.sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
         return F.dropout(x + where, c.dropout, self.training)
 
-    def not_padding(self, ids: Any) -> backend.Array:
-        return backend.on_device_of(
-            self.tgt_embedding.weight, nn.padding_mask(ids, self.config.pad_id)
-        )
+    def not_padding(self, ids: Any) -> Array:
+        return on_device_of(self.tgt_embedding.weight, masks.padding_mask(ids, self.config.pad_id))

@@ -9,11 +9,11 @@ from .blocks import (
     TransformerEncoderLayer,
 )
 from .cache import Cache
-from .layers import Dropout, Embedding, LayerNorm, Linear
+from .layers import GELU, Dropout, Embedding, LayerNorm, Linear, ReLU, RMSNorm, Sigmoid, SiLU, Tanh
 from .masks import Mask, causal_mask, padding_mask, sliding_window_mask
 from .module import Module, Parameter
-from .more_layers import GELU, ReLU, RMSNorm, Sequential, Sigmoid, SiLU, Tanh
 from .positions import sinusoidal_positions
+from .sequential import Sequential
 
 __all__ = [
     "GELU",

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import Tensor
-from . import checks
+from ..support.slots import replaceable
+from . import checks, rules
 from . import functional as F
 from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
-from .module import Module
-from .module_extras import initialise
+from .module import Module, initialise
+
+Q, K, V = range(3)
 
 
 class MultiheadAttention(Module):
@@ -44,6 +46,7 @@ class MultiheadAttention(Module):
         d = self.embed_dim
         fill(self.in_proj_weight, np.concatenate([xavier_uniform(d, d) for _ in "QKV"]))
 
+    @replaceable
     def forward(
         self,
         query: Any,
@@ -53,39 +56,24 @@ class MultiheadAttention(Module):
         cache: Cache | None = None,
     ) -> Tensor:
         """(batch, queries, d_model). `key` defaults to `query`, and `value` to `key`."""
+        query, key, value = checks.attention_inputs(query, key, value, self.embed_dim)
+        q = self.project(query, Q)  # (batch, heads, queries, d_k)
         if cache is None:
-            packed = self.project(query, key, value)
-        else:
-            packed = self.project_new(query, key, value, cache)
-        p = self.dropout if self.training else 0.0
-        out = self.out_proj(F.multi_head_attention(*packed, heads=self.num_heads, mask=mask, p=p))
-        regrouped = len(packed[0]) != len(query)  # by project_new, in beam search
-        return out.reshape(query.shape) if regrouped else out
+            k, v = self.project(key, K), self.project(value, V)  # (batch, heads, keys, d_k)
+        elif key is query:  # self-attention: the keys grow with each new token
+            k, v = cache.extend(self, self.project(key, K), self.project(value, V))
+        else:  # the decoder looking at the encoder, whose keys stay the same
+            k, v = cache.once(self, lambda: (self.project(key, K), self.project(value, V)))
+        return self.attend(q, k, v, mask)
 
-    def project(self, query: Any, key: Any = None, value: Any = None) -> list[Tensor]:
-        """Q, K and V. Those that come from one input come from one product, side by side."""
-        key = query if key is None else key
-        value = key if value is None else value
-        q, k, v = checks.attention_inputs(query, key, value, self.embed_dim)
-        if query is key is value:  # self-attention
-            return [F.linear(q, self.in_proj_weight, self.in_proj_bias)]
-        if key is value:  # the decoder looking at the encoder
-            return [self.in_proj(q, 0, 1), self.in_proj(k, 1, 3)]
-        return [self.in_proj(x, i, i + 1) for i, x in enumerate((q, k, v))]
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Any) -> Tensor:
+        """Attention in each head. Then the heads are put side by side, and projected."""
+        mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
+        heads = F.scaled_dot_product_attention(q, k, v, mask, self.dropout * self.training)
+        return self.out_proj(rules.merge_heads(heads))
 
-    def in_proj(self, x: Any, start: int, stop: int) -> Tensor:
-        """Some of the three stacked projections: 0 is Q's, 1 is K's and 2 is V's."""
-        rows, bias = slice(start * self.embed_dim, stop * self.embed_dim), self.in_proj_bias
-        return F.linear(x, self.in_proj_weight[rows], None if bias is None else bias[rows])
-
-    def project_new(self, query: Any, key: Any, value: Any, cache: Cache) -> list[Tensor]:
-        """Q for the new tokens, and K and V for all, with as much as it can from the cache."""
-        d = self.embed_dim
-        checks.expect(value is None or value is key, "with a cache, the value must be the key")
-        if key is None or key is query:  # self-attention: the keys grow
-            (qkv,) = self.project(query)
-            return [qkv[..., :d], cache.extend(self, qkv[..., d:])]
-        kv = cache.once(self, lambda: self.in_proj(key, 1, 3))  # the memory's do not
-        q = self.in_proj(query, 0, 1)
-        # A sentence's hypotheses share its memory, so they ask as one row of queries.
-        return [q if len(q) == len(kv) else q.reshape(len(kv), -1, d), kv]
+    def project(self, x: Tensor, part: int) -> Tensor:
+        """x times the weights for Q, K or V, split into heads."""
+        rows, bias = slice(part * self.embed_dim, (part + 1) * self.embed_dim), self.in_proj_bias
+        y = F.linear(x, self.in_proj_weight[rows], None if bias is None else bias[rows])
+        return rules.split_heads(y, self.num_heads)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ..autograd.tensor import Tensor
-from ..support.slots import replaceable
 from . import checks
 from . import functional as F
 from .attention import MultiheadAttention
-from .cache import Cache, passing
+from .cache import Cache
 from .layers import LayerNorm, Linear
 from .module import Module
 from .rules import ACTIVATIONS
@@ -73,7 +72,7 @@ class TransformerEncoderLayer(Layer):
     """Self-attention, then the feed-forward network."""
 
     def forward(self, x: Any, mask: Any = None, cache: Cache | None = None) -> Tensor:
-        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, **passing(cache)), self.norm1)
+        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, cache=cache), self.norm1)
         return self.residual(x, self.feed_forward, self.norm2)
 
 
@@ -90,10 +89,9 @@ class TransformerDecoderLayer(Layer):
         memory_mask: Any = None,
         cache: Cache | None = None,
     ) -> Tensor:
-        kept = passing(cache)
-        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, **kept), self.norm1)
+        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, cache=cache), self.norm1)
         x = self.residual(
-            x, lambda x: self.multihead_attn(x, memory, mask=memory_mask, **kept), self.norm2
+            x, lambda x: self.multihead_attn(x, memory, mask=memory_mask, cache=cache), self.norm2
         )
         return self.residual(x, self.feed_forward, self.norm3)
 
@@ -107,7 +105,7 @@ class TransformerEncoder(Module):
 
     def forward(self, x: Any, mask: Any = None, cache: Cache | None = None) -> Tensor:
         for layer in self.layers:
-            x = layer(x, mask, **passing(cache))
+            x = layer(x, mask, cache=cache)
         return self.norm(x) if self.norm else x
 
 
@@ -127,15 +125,5 @@ class TransformerDecoder(Module):
         cache: Cache | None = None,
     ) -> Tensor:
         for layer in self.layers:
-            x = decoder_layer(
-                x, layer=layer, memory=memory, mask=mask, memory_mask=memory_mask, cache=cache
-            )
+            x = layer(x, memory, mask, memory_mask, cache=cache)
         return self.norm(x) if self.norm else x
-
-
-@replaceable
-def decoder_layer(
-    x: Any, *, layer: Module, memory: Any, mask: Any, memory_mask: Any, cache: Cache | None
-) -> Tensor:
-    """Only a call. It is a function so that a kernel can take a cached step of a stock layer."""
-    return layer(x, memory, mask, memory_mask, **passing(cache))

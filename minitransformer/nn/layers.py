@@ -7,10 +7,10 @@ import numpy as np
 
 from ..autograd.tensor import Tensor
 from ..support import streams
+from ..support.slots import replaceable
 from . import checks
 from . import functional as F
-from .module import Module, Parameter
-from .module_extras import initialise
+from .module import Module, Parameter, initialise
 
 
 def zeros(*shape: int) -> Parameter:
@@ -45,6 +45,7 @@ class Linear(Module):
     def reset_parameters(self) -> None:
         fill(self.weight, xavier_uniform(*self.weight.shape))
 
+    @replaceable
     def forward(self, x: Any) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
@@ -53,12 +54,9 @@ class Embedding(Module):
     """A table with one learned vector for each id."""
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None):
-        checks.expect(
-            -num_embeddings <= (padding_idx or 0) < num_embeddings,
-            f"no row {padding_idx} among {num_embeddings} to pad with",
-        )
         self.weight = zeros(num_embeddings, embedding_dim)
         self.padding_idx = padding_idx
+        checks.padding_row(padding_idx, num_embeddings)
         initialise(self)
 
     def reset_parameters(self) -> None:
@@ -95,3 +93,70 @@ class Dropout(Module):
 
     def forward(self, x: Any) -> Tensor:
         return F.dropout(x, self.p, self.training)
+
+
+# The 2017 model needs none of the rest. They have PyTorch's arguments.
+
+
+class RMSNorm(Module):
+    """Divides the last axes by their root mean square, then scales them."""
+
+    def __init__(
+        self, normalized_shape: Any, eps: float | None = None, elementwise_affine: bool = True
+    ) -> None:
+        self.normalized_shape, self.eps = tuple(np.atleast_1d(normalized_shape).tolist()), eps
+        self.weight = ones(*self.normalized_shape) if elementwise_affine else None
+
+    def forward(self, x: Any) -> Tensor:
+        (x,), sizes = checks.floats("RMSNorm", x), self.normalized_shape
+        if (eps := self.eps) is None:
+            eps = float(np.finfo(np.promote_types(x.dtype, np.float32)).eps)
+        weight: Any = self.weight
+        if weight is None:
+            weight = Tensor(np.ones(sizes, x.dtype)).to(x.device)
+        if len(sizes) == 1:
+            return F.rms_norm(x, weight, eps)
+        checks.shape("RMSNorm: the input", x, "...", *sizes)
+        flat = x.reshape(*x.shape[: -len(sizes)], int(np.prod(sizes)))
+        return F.rms_norm(flat, np.ravel(weight), eps).reshape(x.shape)
+
+
+class ReLU(Module):
+    """max(x, 0). Nothing here works in place, so `inplace` changes nothing."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        pass
+
+    def forward(self, x: Any) -> Tensor:
+        return F.relu(x)
+
+
+class GELU(Module):
+    """x·Φ(x), or with `approximate="tanh"` its tanh form."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        checks.gelu_kind(approximate)
+        self.approximate = approximate
+
+    def forward(self, x: Any) -> Tensor:
+        return F.gelu(x, self.approximate)
+
+
+class SiLU(Module):
+    """x·sigmoid(x). As in ReLU, `inplace` changes nothing."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        pass
+
+    def forward(self, x: Any) -> Tensor:
+        return F.silu(x)
+
+
+class Tanh(Module):
+    def forward(self, x: Any) -> Tensor:
+        return checks.floats("Tanh", x)[0].tanh()
+
+
+class Sigmoid(Module):
+    def forward(self, x: Any) -> Tensor:
+        return checks.floats("Sigmoid", x)[0].sigmoid()

@@ -1,33 +1,34 @@
 """What Llama changed in a layer: a gated activation, rotary positions, and shared keys."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from ..autograd.functions.shapes import split
 from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply
 from ..support.backend import Array, on_device_of
+from ..support.half import in_float32
 from ..support.slots import replaceable
-from . import checks
+from . import checks, rules
 from . import functional as F
 from .attention import MultiheadAttention
 from .cache import Cache
 from .layers import fill, xavier_uniform, zeros
-from .module import Module
-from .module_extras import initialise
-from .rules import ACTIVATIONS
+from .module import Module, initialise
 
 
 @replaceable
+@in_float32
 def gated(x: Array, *, kind: str) -> Result:
     """y = f(a)·b, for x's two halves. By the product rule, da is f's pullback of dy·b."""
     half = x.shape[-1] // 2
-    (gate, pull_gate), b = ACTIVATIONS[kind](x[..., :half]), x[..., half:]
+    (gate, pull_gate), b = rules.ACTIVATIONS[kind](x[..., :half]), x[..., half:]
     return gate * b, lambda grad: (np.concatenate([*pull_gate(grad * b), grad * gate], axis=-1),)
 
 
 @replaceable
+@in_float32
 def rotate(x: Array, *, cos: Array, sin: Array, d_k: int) -> Result:
     """Turn each pair (u, v) to (u·cos − v·sin, v·cos + u·sin). `sin` holds the signs.
 
@@ -40,15 +41,14 @@ def rotate(x: Array, *, cos: Array, sin: Array, d_k: int) -> Result:
     return x * cos + partners(x) * sin, lambda grad: (grad * cos - partners(grad) * sin,)
 
 
-@functools.lru_cache(maxsize=4)  # every layer asks for the same
-def turns(start: int, stop: int, d_k: int, base: float, heads: int, still: int) -> np.ndarray:
-    """`rotate`'s cos and sin for `heads` heads, and then `still` more that do not turn.
+def turns(start: int, stop: int, d_k: int, base: float) -> np.ndarray:
+    """`rotate`'s cos and sin for these positions: (2, positions, d_k).
 
     Pair i at position p turns by p / base^(2i/d_k). A query times a key then depends only on the
     difference of their positions.
     """
     angles = np.arange(start, stop)[:, None] / base ** (np.arange(0, d_k, 2) / d_k)
-    angles = np.pad(np.tile(np.hstack([-angles, angles]), heads), ((0, 0), (0, still * d_k)))
+    angles = np.hstack([-angles, angles])
     return np.stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
 
 
@@ -69,12 +69,8 @@ class GroupedAttention(MultiheadAttention):
     """
 
     def __init__(self, plain: MultiheadAttention, kv_heads: int, rotary_base: float | None) -> None:
-        self.embed_dim, self.num_heads, self.dropout = (
-            plain.embed_dim,
-            plain.num_heads,
-            plain.dropout,
-        )
-        self.kv_heads, self.rotary_base = kv_heads, rotary_base
+        self.embed_dim, self.num_heads = plain.embed_dim, plain.num_heads
+        self.dropout, self.kv_heads, self.rotary_base = plain.dropout, kv_heads, rotary_base
         self.d_k = self.embed_dim // self.num_heads
         rows = self.embed_dim + 2 * kv_heads * self.d_k
         self.in_proj_weight = zeros(rows, self.embed_dim)
@@ -86,28 +82,34 @@ class GroupedAttention(MultiheadAttention):
         d, width = self.embed_dim, self.kv_heads * self.d_k
         fill(self.in_proj_weight, np.concatenate([xavier_uniform(n, d) for n in (d, width, width)]))
 
-    def project(self, query: Any, key: Any = None, value: Any = None) -> list[Tensor]:
-        return self.project_new(query, key, value, None)
-
-    def project_new(self, query: Any, key: Any, value: Any, cache: Cache | None) -> list[Tensor]:
+    @replaceable
+    def forward(
+        self,
+        query: Any,
+        key: Any = None,
+        value: Any = None,
+        mask: Any = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
         checks.expect(key is None and value is None, "GroupedAttention is only self-attention")
         qkv = F.linear(query, self.in_proj_weight, self.in_proj_bias)
+        every_head = rules.split_heads(qkv, self.num_heads + 2 * self.kv_heads)
+        q, k, v = split(every_head, [self.num_heads, self.num_heads + self.kv_heads], axis=1)
         if self.rotary_base:
-            qkv = self.turned(qkv, cache.length_of(self) if cache else 0, self.rotary_base)
-        if self.kv_heads == self.num_heads and not cache:
-            return [qkv]
-        q, kv = qkv[..., : self.embed_dim], qkv[..., self.embed_dim :]
-        return [q, self.for_every_head(cache.extend(self, kv) if cache else kv)]
+            start = self.tokens_in(cache)
+            table = turns(start, start + qkv.shape[1], self.d_k, self.rotary_base)
+            cos, sin = on_device_of(qkv, table)
+            q, k = (apply(rotate, x, cos=cos, sin=sin, d_k=self.d_k) for x in (q, k))
+        if cache:
+            k, v = cache.extend(self, k, v)
+        return self.attend(q, self.for_every_head(k), self.for_every_head(v), mask)
 
-    def turned(self, qkv: Tensor, start: int, base: float) -> Tensor:
-        heads = self.num_heads + self.kv_heads, self.kv_heads  # Q and K turn, and V does not
-        table = on_device_of(qkv, turns(start, start + qkv.shape[1], self.d_k, base, *heads))
-        return apply(rotate, qkv, cos=table[0], sin=table[1], d_k=self.d_k)
+    def tokens_in(self, cache: Cache | None) -> int:
+        return cache.past[self][0].shape[-2] if cache and self in cache.past else 0
 
-    def for_every_head(self, kv: Tensor) -> Tensor:
-        if (group := self.num_heads // self.kv_heads) == 1:
-            return kv
-        heads = kv.reshape(*kv.shape[:2], -1, 1, self.d_k)  # (batch, keys, 2·kv_heads, 1, d_k)
-        return np.broadcast_to(heads, (*heads.shape[:3], group, self.d_k)).reshape(
-            *kv.shape[:2], -1
-        )  # type: ignore[return-value]
+    def for_every_head(self, x: Any) -> Any:
+        """(batch, kv_heads, keys, d_k) to (batch, heads, keys, d_k)."""
+        batch, _, *rest = x.shape
+        group = self.num_heads // self.kv_heads
+        copies = np.broadcast_to(x[:, :, None], (batch, self.kv_heads, group, *rest))
+        return copies.reshape(batch, self.num_heads, *rest)

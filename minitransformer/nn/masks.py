@@ -10,37 +10,6 @@ from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
 
-
-@dataclass(frozen=True)
-class Mask:
-    """An array mask, and a band around the diagonal: a key must pass both.
-
-    Giving the band as two numbers spares a long sequence its (queries, keys) array.
-    """
-
-    array: Array | None = None  # boolean, or floats to add; broadcasts to the scores
-    before: int | None = None  # how many earlier positions a query sees; None for all
-    after: int | None = None  # how many later ones; 0 makes attention causal
-    offset: int = 0  # query i stands at key i + offset; keys − queries aligns the last of each
-
-    def bias(self, queries: slice, keys: slice, like: Array) -> Array:
-        """What to add to a block of scores: −∞ where the key is hidden."""
-        xp = backend.namespace(backend.device_of(like))
-        bias = xp.zeros((1, 1), like.dtype)
-        if self.array is not None:
-            rows, columns = self.array.shape[-2:]  # an axis of length 1 stands for all
-            block = self.array[..., queries if rows > 1 else ALL, keys if columns > 1 else ALL]
-            bias = np.where(block, bias, -np.inf) if block.dtype == bool else bias + block
-        if self.before is not None or self.after is not None:
-            places = xp.arange(queries.start + self.offset, queries.stop + self.offset)
-            ahead = xp.arange(keys.start, keys.stop) - places[:, None]
-            if self.before is not None:
-                bias = np.where(ahead >= -self.before, bias, -np.inf)
-            if self.after is not None:
-                bias = np.where(ahead <= self.after, bias, -np.inf)
-        return bias if bias.dtype == like.dtype else bias.astype(like.dtype)
-
-
 ALL = slice(None)
 
 
@@ -59,5 +28,47 @@ def sliding_window_mask(length: int, window: int, causal: bool = False) -> np.nd
     """(queries, keys): each position sees itself and `window` positions to each side."""
     if window < 0:
         raise InputError(f"window must not be negative, but is {window}")
-    ahead = np.arange(length) - np.arange(length)[:, None]
-    return (-window <= ahead) & (ahead <= (0 if causal else window))
+    band, everything = Mask(before=window, after=0 if causal else window), slice(0, length)
+    return band.bias(everything, everything, np.zeros(0)) == 0
+
+
+@dataclass(frozen=True)
+class Mask:
+    """An array mask, and a band around the diagonal: a key must pass both.
+
+    `Mask(after=0)` is the causal mask, and `Mask(before=w, after=w)` a sliding window.
+    """
+
+    array: Array | None = None  # boolean, or floats to add; broadcasts to the scores
+    before: int | None = None  # how many earlier positions a query sees; None for all
+    after: int | None = None  # how many later ones; 0 makes attention causal
+    offset: int = 0  # query i stands at key i + offset; keys − queries aligns the last of each
+
+    def bias(self, queries: slice, keys: slice, like: Array) -> Array:
+        """What to add to a block of scores: −∞ where the key is hidden."""
+        bias = backend.on_device_of(like, np.zeros((1, 1), like.dtype))
+        if self.array is not None:
+            block = self.block(queries, keys)
+            bias = np.where(block, bias, -np.inf) if block.dtype == bool else bias + block
+        if self.after is not None:
+            visible = keys_up_to(self.offset + self.after, queries, keys)
+            bias = np.where(backend.on_device_of(like, visible), bias, -np.inf)
+        if self.before is not None:
+            too_early = keys_up_to(self.offset - self.before - 1, queries, keys)
+            bias = np.where(backend.on_device_of(like, too_early), -np.inf, bias)
+        return bias.astype(like.dtype)
+
+    def block(self, queries: slice, keys: slice) -> Array:
+        """That part of the array. An axis of length 1 stands for all."""
+        array: Array = self.array
+        rows, columns = array.shape[-2:]
+        return array[..., queries if rows > 1 else ALL, keys if columns > 1 else ALL]
+
+
+def keys_up_to(shift: int, queries: slice, keys: slice) -> np.ndarray:
+    """A block of the causal mask, shifted so that query i sees the keys up to i + shift."""
+    rows, columns = queries.stop - queries.start, keys.stop - keys.start
+    shift = min(max(shift + queries.start - keys.start, -rows), columns)  # now within the block
+    top, left = max(shift, 0), max(-shift, 0)
+    whole = causal_mask(max(top + rows, left + columns))
+    return whole[top : top + rows, left : left + columns]

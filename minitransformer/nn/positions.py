@@ -18,4 +18,5 @@ def sinusoids(positions: np.ndarray, d_model: int) -> np.ndarray:
 def token_positions(real: np.ndarray) -> np.ndarray:
     """Each token's position, counted from its row's first real one: (batch or 1, length)."""
     first = real.argmax(axis=1)[:, None]
-    return np.maximum(np.arange(real.shape[1]) - (first if first.any() else first[:1]), 0)
+    first = first if first.any() else first[:1]  # with no padding in front, one row serves all
+    return np.maximum(np.arange(real.shape[1]) - first, 0)

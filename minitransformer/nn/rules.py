@@ -4,10 +4,12 @@ The engine could derive these from the primitives, and the tests check that it a
 A hand-derived pullback is shorter, keeps fewer arrays, and shows why the gradient is what
 it is. In the docstrings, dx is the gradient of the loss with respect to x.
 
-`@replaceable` lets kernels/ offer a faster twin of a rule. You can read past it.
+You can read past two decorators. `@replaceable` lets kernels/ offer a faster twin of a rule,
+and `@in_float32` widens 16-bit inputs.
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,24 +17,26 @@ from ..autograd import rules
 from ..autograd.rules import Result
 from ..support import streams
 from ..support.backend import Array, device_of, scatter_add, widen
+from ..support.half import in_float32
 from ..support.slots import replaceable
-from . import more_rules
+from .activations import gelu, gelu_tanh, silu
 from .masks import Mask
-from .smoothing import SmoothedTarget
+
+if TYPE_CHECKING:
+    from .losses import SmoothedTarget
 
 
 @replaceable
+@in_float32
 def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     """y = x·Wᵀ + b, so dx = dy·W and dW = dyᵀ·x. Every token shares b, so db = Σ dy."""
     shape = x.shape
-    x = x.reshape(
-        math.prod(shape[:-1]), shape[-1]
-    )  # (tokens, in): one large product beats many small ones
+    x = x.reshape(math.prod(shape[:-1]), shape[-1])  # (tokens, in)
     y = x @ weight.T if bias is None else x @ weight.T + bias
 
     def pullback(grad: Array) -> tuple[Array, ...]:
         dy = grad.reshape(len(x), len(weight))  # (tokens, out)
-        return (dy @ weight).reshape(shape), dy.T @ x, widen(dy).sum(axis=0)
+        return (dy @ weight).reshape(shape), dy.T @ x, dy.sum(axis=0)
 
     return y.reshape(*shape[:-1], len(weight)), pullback
 
@@ -49,15 +53,20 @@ def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
     return weight[ids], pullback
 
 
-@replaceable
+@in_float32
 def softmax(x: Array, *, axis: int) -> Result:
     """pᵢ = exp(xᵢ) / Σ exp(xⱼ). As ∂pᵢ/∂xⱼ = pᵢ(δᵢⱼ − pⱼ), dx = p·(dp − Σ p·dp)."""
     exps = np.exp(x - x.max(axis=axis, keepdims=True))  # the shift cancels, and stops overflow
     p = exps / exps.sum(axis=axis, keepdims=True)
-    return p, lambda grad: (p * (grad - (p * grad).sum(axis=axis, keepdims=True)),)
+    return p, lambda grad: (through_softmax(p, grad, axis),)
 
 
-@replaceable
+def through_softmax(p: Array, dp: Array, axis: int = -1) -> Array:
+    """The gradient of a softmax's input, from its output p and the gradient of p."""
+    return p * (dp - (p * dp).sum(axis=axis, keepdims=True))
+
+
+@in_float32
 def log_softmax(x: Array, *, axis: int) -> Result:
     """yᵢ = xᵢ − log Σ exp(xⱼ). As ∂yᵢ/∂xⱼ = δᵢⱼ − pⱼ, dx = dy − p·Σ dy."""
     shifted = x - x.max(axis=axis, keepdims=True)
@@ -66,6 +75,7 @@ def log_softmax(x: Array, *, axis: int) -> Result:
 
 
 @replaceable
+@in_float32
 def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
     """y = n·w + b, where n = (x − μ) / σ and σ = √(variance + ε).
 
@@ -86,6 +96,24 @@ def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
 
 
 @replaceable
+@in_float32
+def rms_norm(x: Array, weight: Array, *, eps: float) -> Result:
+    """y = n·w, where n = x / r and r = √(mean(x²) + ε): LayerNorm with no mean and no bias.
+
+    x reaches n directly and through r. With dn = dy·w, dx = (dn − n·mean(dn·n)) / r.
+    """
+    r = np.sqrt((x * x).mean(axis=-1, keepdims=True) + eps)
+    n = x / r
+
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        dn = grad * weight
+        return (dn - n * (dn * n).mean(axis=-1, keepdims=True)) / r, grad * n
+
+    return n * weight, pullback
+
+
+@replaceable
+@in_float32
 def dropout(x: Array, *, rate: float, seed: int) -> Result:
     """y = x·keep / (1 − rate). The gradient passes through the same mask."""
     if rate == 0:
@@ -95,29 +123,18 @@ def dropout(x: Array, *, rate: float, seed: int) -> Result:
 
 
 @replaceable
+@in_float32
 def add_dropout(x: Array, y: Array, *, rate: float, seed: int) -> Result:
     """The residual connection, x + dropout(y). The gradient reaches x untouched."""
     dropped, pullback = dropout(y, rate=rate, seed=seed)
     return x + dropped, lambda grad: (grad, *pullback(grad))
 
 
-def gelu_tanh(x: Array) -> Result:
-    """y = ½x(1 + t), where t = tanh(u) and u = √(2/π)·(x + 0.044715x³). Use the product rule."""
-    c, a = math.sqrt(2 / math.pi), 0.044715
-    t = np.tanh(c * (x + a * x * x * x))
-
-    def pullback(grad: Array) -> tuple[Array]:
-        dt_dx = (1 - t * t) * c * (1 + 3 * a * x * x)
-        return (grad * 0.5 * (1 + t + x * dt_dx),)
-
-    return 0.5 * x * (1 + t), pullback
-
-
-ACTIVATIONS = {"relu": rules.relu, "gelu_tanh": gelu_tanh}
-ACTIVATIONS |= {"gelu": more_rules.gelu, "silu": more_rules.silu}
+ACTIVATIONS = {"relu": rules.relu, "gelu_tanh": gelu_tanh, "gelu": gelu, "silu": silu}
 
 
 @replaceable
+@in_float32
 def activation(x: Array, *, kind: str, rate: float, seed: int) -> Result:
     """dropout(f(x)). Pullbacks compose in the opposite order: that is the chain rule."""
     active, pull_active = ACTIVATIONS[kind](x)
@@ -133,15 +150,14 @@ def attention_weights(q: Array, k: Array, mask: Mask) -> Array:
 
 
 def softmax_or_zeros(scores: Array) -> Array:
-    if not scores.size:
-        return scores
-    top = scores.max(axis=-1, keepdims=True)
-    blind = top == -np.inf
-    exps = np.exp(scores - np.where(blind, 0, top))
-    return exps / np.where(blind, 1, exps.sum(axis=-1, keepdims=True))
+    """A row of nothing but −∞ has no softmax. It gets zeros, in place of NaN."""
+    blind = (scores == -np.inf).all(axis=-1, keepdims=True)
+    p, _ = softmax(np.where(blind, 0, scores), axis=-1) if scores.size else (scores, None)
+    return np.where(blind, 0, p)
 
 
 @replaceable
+@in_float32
 def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: int) -> Result:
     """O = P·V, where P = softmax(S) and S = Q·Kᵀ/√d_k + mask.
 
@@ -155,18 +171,18 @@ def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: in
     def pullback(grad: Array) -> tuple[Array, ...]:
         dv = dropped.swapaxes(-1, -2) @ grad
         (dp,) = pull_dropout(grad @ v.swapaxes(-1, -2))
-        ds = weights * (dp - (weights * dp).sum(axis=-1, keepdims=True))
+        ds = through_softmax(weights, dp)
         ds = ds / math.sqrt(q.shape[-1])
         return ds @ k, ds.swapaxes(-1, -2) @ q, dv
 
     return dropped @ v, pullback
 
 
-@replaceable
+@in_float32
 def masked_softmax(scores: Array) -> Result:
     """The softmax of attention by itself, for a mask that needs a gradient."""
     p = softmax_or_zeros(scores)
-    return p, lambda grad: (p * (grad - (p * grad).sum(axis=-1, keepdims=True)),)
+    return p, lambda grad: (through_softmax(p, grad),)
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -179,36 +195,14 @@ def merge_heads(x: Array) -> Array:
     return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], x.shape[1] * x.shape[3])
 
 
-def unpack(packed: tuple[Array, ...], heads: int) -> list[Array]:
-    """Q, K and V, split into heads, from arrays that hold them side by side."""
-    d = sum(x.shape[-1] for x in packed) // 3
-    return [split_heads(x[..., i : i + d], heads) for x in packed for i in range(0, x.shape[-1], d)]
-
-
 @replaceable
-def multi_head_attention(*packed: Array, heads: int, mask: Mask, rate: float, seed: int) -> Result:
-    """Attention in each head. `packed` is (QKV,), or (Q, KV), or (Q, K, V).
-
-    Heads only rearrange elements, so the pullback rearranges the gradients the other way.
-    """
-    out, pull_attention = attention(*unpack(packed, heads), mask=mask, rate=rate, seed=seed)
-
-    def pullback(grad: Array) -> tuple[Array, ...]:
-        dq, dk, dv = (merge_heads(d) for d in pull_attention(split_heads(grad, heads)))
-        groups = {1: [(dq, dk, dv)], 2: [(dq,), (dk, dv)], 3: [(dq,), (dk,), (dv,)]}
-        return tuple(np.concatenate(group, axis=-1) for group in groups[len(packed)])
-
-    return merge_heads(out), pullback
-
-
-@replaceable
-def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
+def label_smoothed_kl(logits: Array, *, target: "SmoothedTarget") -> Result:
     """KL(t ‖ p) = Σ t·log t − Σ t·log p, averaged over the tokens that are not padding.
 
     The first sum is a constant, minus t's entropy. Since Σ t = 1, the log-softmax rule
     collapses to dlogits = p − t.
     """
-    log_p, _ = log_softmax(logits, axis=-1)  # (tokens, vocabulary)
+    log_p, _ = log_softmax(widen(logits), axis=-1)  # (tokens, vocabulary), in float32 or more
     losses = target.without_padding(-target.entropy - target.dot(log_p))  # (tokens,)
 
     def pullback(grad: Array) -> tuple[Array]:
@@ -216,11 +210,3 @@ def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
         return (target.without_padding(p_minus_t) * (grad / target.tokens),)
 
     return losses.sum() / target.tokens, pullback
-
-
-@replaceable
-def linear_kl(x: Array, weight: Array, *, target: SmoothedTarget) -> Result:
-    """The output projection and the loss as one rule, so that a kernel can skip the logits."""
-    logits, pull_linear = linear(x, weight, None)
-    loss, pull_loss = label_smoothed_kl(logits, target=target)
-    return loss, lambda grad: pull_linear(*pull_loss(grad))[:2]

@@ -1,5 +1,6 @@
 """What an optimizer checks: its groups, a saved state, and whose gradient is not finite."""
 
+import gc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..autograd.tensor import Tensor, raw
 from ..nn.checks import expect
+from ..nn.module import Module
 from ..support import backend
 from ..support.errors import InputError
 
@@ -57,9 +59,9 @@ def parse_state(
     return steps, state
 
 
-def not_finite(parameters: list[Tensor], names: list[str]) -> InputError:
+def not_finite(parameters: list[Tensor]) -> InputError:
     culprits = (
-        f"the gradient of {names[i]} (parameter {i}, shape {x.shape})"
+        f"the gradient of {name_of(x)} (parameter {i}, shape {x.shape})"
         for i, x in enumerate(parameters)
         if x.grad is not None and not np.isfinite(x.grad).all()
     )
@@ -67,3 +69,10 @@ def not_finite(parameters: list[Tensor], names: list[str]) -> InputError:
         f"{next(culprits, 'the norm of the gradients')} is not finite, so no weight was changed; "
         "explain.find_nan() finds the op"
     )
+
+
+def name_of(parameter: Tensor) -> str:
+    """Its name in the outermost module. An optimizer is told of none, so this searches memory."""
+    modules = [x for x in gc.get_objects() if issubclass(type(x), Module)]
+    names = [name for module in modules for name, x in module.named_parameters() if x is parameter]
+    return max(names, key=lambda name: name.count("."), default="a Tensor")

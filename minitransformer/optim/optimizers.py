@@ -21,7 +21,7 @@ class Optimizer:
     """
 
     averages: tuple[str, ...] = ()  # the names of the arrays kept for each parameter
-    checks_gradients = True  # looking at a clipped norm makes the host wait for a GPU
+    checks_gradients = True  # whether a clipped norm that is not finite is an error
 
     def __init__(
         self, params: Params, lr: Rate, weight_decay: float, max_grad_norm: float | None
@@ -29,7 +29,6 @@ class Optimizer:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
         self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
-        self.names = [getattr(x, "last_named", "") or "a Tensor" for x in self.groups]
         self.state: dict[Tensor, dict[str, Any]] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
@@ -70,7 +69,7 @@ class Optimizer:
             return 1.0
         self.grad_norm = norm = np.sqrt(rules.squared_norm(*(x.grad for x in live)))
         if self.checks_gradients and not np.isfinite(norm):
-            raise bookkeeping.not_finite(list(self.groups), self.names)
+            raise bookkeeping.not_finite(list(self.groups))
         return np.minimum(self.max_grad_norm / (norm + 1e-6), 1.0)
 
     def advance(self, parameter: Tensor) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class Update:
 
 @replaceable
 def adam_for_each(*weights: Array, updates: list[Update], **shared: Any) -> None:
-    """All parameters in one call, so that a kernel can share them out. AdamW's decay is first."""
+    """Adam for each parameter. AdamW's decay comes first."""
     for weight, u in zip(weights, updates, strict=True):
         if u.weight_decay:
             weight *= 1 - u.lr * u.weight_decay

@@ -13,7 +13,7 @@ from ..data.exact_tokenizers import Characters, Pieces
 from ..data.tokenizers import Digits, Subwords, Tokenizer
 from ..models.language import LanguageModel
 from ..models.transformer import Transformer
-from ..nn.module_extras import about_to_load
+from ..nn.module import about_to_load
 from ..support import streams
 from ..support.errors import InputError, rephrased
 from ..support.modes import temporarily

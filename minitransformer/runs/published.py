@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.exact_tokenizers import Missing, Pieces
 from ..models.language import LanguageModel
-from ..nn.module_extras import about_to_load
+from ..nn.module import about_to_load
 from ..support.errors import InputError, rephrased, require
 from ..support.fields import as_list
 from ..support.modes import temporarily

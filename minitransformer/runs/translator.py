@@ -10,7 +10,7 @@ from ..data.batches import Corpus, Sentences, fill_evenly
 from ..data.text import Note, clean
 from ..data.tokenizers import LONGEST_PIECE, Tokenizer
 from ..decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
-from ..decoding.cache import CachedDecoder
+from ..decoding.decoder import CachedDecoder
 from ..decoding.greedy import greedy
 from ..models.transformer import Transformer
 from ..nn.module import evaluating

@@ -86,13 +86,6 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.get() if on_gpu(array) else np.asarray(array)
 
 
-def pop_unshared(arrays: dict[Any, Array], key: Any) -> Array:
-    """`arrays.pop(key)`, copied if anything else may hold its memory. NumPy tells so too."""
-    array, probe = arrays.pop(key), np.empty(0)
-    owns = type(array) is np.ndarray and array.base is None and array.flags.writeable
-    return array if owns and sys.getrefcount(array) == sys.getrefcount(probe) else array.copy()
-
-
 def from_anywhere(value: Any) -> np.ndarray:
     """On the host, also from PyTorch, whose tensors may need a gradient or be bfloat16."""
     if hasattr(value, "is_floating_point"):

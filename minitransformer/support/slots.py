@@ -1,4 +1,4 @@
-"""The slot that a kernel fills. With kernels/ taken away, every rule runs as it is written."""
+"""The slot that a kernel fills. With kernels/ taken away, everything runs as it is written."""
 
 import functools
 from collections.abc import Callable
@@ -6,17 +6,18 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-SLOTS: dict[str, Any] = {}
-CHOOSERS: dict[Any, Callable[..., Any]] = {}  # for each slot, what kernels/ has put in it
+SLOTS: dict[str, Any] = {}  # by name
+TWINS: dict[str, Callable[..., Any]] = {}  # by name, what kernels/ offers
 
 
-def replaceable(rule: Function) -> Function:
-    """Let kernels/ offer a faster twin of `rule`. The twin steps aside if the rule is edited."""
+def replaceable(plain: Function) -> Function:
+    """Let kernels/ offer a faster twin. Where the twin gives NotImplemented, `plain` runs."""
+    name = plain.__qualname__
 
-    @functools.wraps(rule)
-    def slot(*arrays: Any, **options: Any) -> Any:
-        choose = CHOOSERS.get(slot)
-        return choose(arrays, options) if choose else rule(*arrays, **options)
+    @functools.wraps(plain)
+    def slot(*args: Any, **kwargs: Any) -> Any:
+        result = TWINS[name](args, kwargs) if name in TWINS else NotImplemented
+        return plain(*args, **kwargs) if result is NotImplemented else result
 
-    SLOTS[rule.__name__] = slot
+    SLOTS[name] = slot
     return cast(Function, slot)

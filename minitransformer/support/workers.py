@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ class Pool(NamedTuple):
     size: int = 1
 
     def map(self, f: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        if self.executor is None:
+        if self.executor is None or is_debugging():  # a breakpoint stops only its own thread
             return [f(item) for item in items]
 
         def run(item: Any) -> Any:
@@ -42,6 +43,15 @@ pool = contextvars.ContextVar("pool", default=Pool())  # noqa: B039  (it is a tu
 def current() -> Pool:
     """The threads of the enclosing `threads` block, or else this thread alone."""
     return pool.get()
+
+
+def is_debugging() -> bool:
+    """Whether something is following this thread line by line, other than coverage.py."""
+    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID):
+        return True
+    tracer = sys.gettrace()
+    owner = type(getattr(tracer, "__self__", tracer))
+    return tracer is not None and not owner.__module__.startswith("coverage")
 
 
 def usable_cores() -> int:

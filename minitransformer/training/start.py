@@ -7,7 +7,7 @@ from typing import Any
 from ..data.batches import SMALLEST_BATCH
 from ..data.text import Note
 from ..models.config import Config
-from ..nn.module_extras import about_to_load
+from ..nn.module import about_to_load
 from ..runs import loading
 from ..runs.folder import Folder, Weights, build_model
 from ..runs.formats import Run, run_id_of, sha256

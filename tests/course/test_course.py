@@ -1,9 +1,11 @@
 import ast
 import importlib
+import inspect
 import json
 import re
 import sys
 import textwrap
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from minitransformer.course.checks import runner
 from minitransformer.course.stages import PACKAGE, REQUIRED, STAGES, guide_for
 
 from ..helpers import ROOT, refusal, run
+from ..language.test_published import make
 from .wrong_answers import WRONG
 
 PLACES = {
@@ -48,9 +51,7 @@ def swap(monkeypatch, symbol, source):
     node, namespace = skeleton.find(source, symbol), dict(vars(module))
     node.decorator_list = []
     exec(compile(ast.Module([node], []), module.__file__, "exec"), namespace)
-    monkeypatch.setattr(
-        getattr(function, "__wrapped__", function), "__code__", namespace[node.name].__code__
-    )
+    monkeypatch.setattr(inspect.unwrap(function), "__code__", namespace[node.name].__code__)
 
 
 @pytest.mark.parametrize("symbol", PLACES)
@@ -78,29 +79,47 @@ def test_a_stage_needs_nothing_from_later_ones(solution, monkeypatch, number):
     assert "is not written yet" in runner.run(solution, number + 1)["failure"]
 
 
-def test_the_solution_passes_and_runs_published_weights(tmp_path, capsys):
-    from ..language.test_published import make
-
+@pytest.fixture
+def published(tmp_path):
     make(tmp_path / "gpt2", "gpt2")
-    (tmp_path / "gpt2/tokenizer.json").write_text(
-        grader.loading.published.Pieces.learn(grader.PROMPT * 9, 260).to_json(), "utf-8"
-    )
+    tokenizer = grader.loading.published.Pieces.learn(grader.PROMPT * 9, 260)
+    (tmp_path / "gpt2/tokenizer.json").write_text(tokenizer.to_json(), "utf-8")
+    return tmp_path / "gpt2"
+
+
+def test_the_solution_passes_and_runs_published_weights(tmp_path, published, capsys):
     assert run("course", "solution", tmp_path / "work") == 0
-    assert (
-        run("course", "check", tmp_path / "work", "--stage", 13, "--model", tmp_path / "gpt2") == 0
-    )
+    assert run("course", "check", tmp_path / "work", "--stage", 13, "--model", published) == 0
     assert capsys.readouterr().out.count(": passed") == 13
 
 
-def test_a_differently_written_answer_passes(tmp_path):
-    skeleton.write(tmp_path)
+def answer_differently(folder):
     parts = re.split(
         r"^## (\S+)\n", Path(__file__).with_name("other_answer.txt").read_text("utf-8"), flags=re.M
     )
     assert parts[1::2] == list(PLACES)
     for symbol, body in zip(parts[1::2], parts[2::2], strict=True):
-        edit(tmp_path, symbol, body.rstrip())
+        edit(folder, symbol, body.rstrip())
+
+
+def test_a_differently_written_answer_passes(tmp_path):
+    skeleton.write(tmp_path)
+    answer_differently(tmp_path)
     assert [verdict.message for verdict in grader.grade(tmp_path)] == [""] * REQUIRED
+
+
+def test_a_half_finished_folder_of_the_first_release_is_graded_to_the_end(tmp_path, published):
+    zipfile.ZipFile(ROOT / "tests/saved/course-1.zip").extractall(folder := tmp_path / "work")
+    *passed, failed = grader.grade(folder)
+    assert len(passed) == 8 and "causal_mask is not written yet" in failed.message
+    for symbol, (_, file) in PLACES.items():
+        then, now = (
+            skeleton.find((root / file).read_text("utf-8"), symbol)
+            for root in (folder / PACKAGE, skeleton.SOURCE)
+        )
+        assert ast.unparse(then.args) == ast.unparse(now.args).replace("'", "")
+    answer_differently(folder)
+    assert all(grader.run_stage(folder, number, str(published)).passed for number in range(9, 14))
 
 
 def test_the_blank_names_what_to_write_and_keeps_signatures_and_docstrings(tmp_path, capsys):

@@ -96,7 +96,7 @@ WRONG = {
     "softmax": [
         (" - x.max(axis=axis, keepdims=True)", ""),
         ("x.max(axis=axis, keepdims=True)", "x.max()"),
-        ("p * (grad - (p * grad).sum(axis=axis, keepdims=True))", "grad * p * (1 - p)"),
+        ("through_softmax(p, grad, axis)", "grad * p * (1 - p)"),
         ("exps.sum(axis=axis", "exps.sum(axis=-1"),
     ],
     "log_softmax": [
@@ -176,14 +176,14 @@ WRONG = {
         ("mask=mask, ", ""),
         ("self.norm2", "self.norm1"),
         ("lambda x:", "lambda _:"),
-        (", **passing(cache)", ""),
+        (", cache=cache", ""),
     ],
     "TransformerDecoderLayer.forward": [
         ("(x, memory, mask=memory_mask", "(x, mask=mask"),
         ("mask=memory_mask, ", ""),
         ("self.norm3", "self.norm2"),
-        ("memory_mask, **kept", "memory_mask"),
-        ("passing(cache)", "{}"),
+        ("memory_mask, cache=cache", "memory_mask"),
+        ("mask=mask, cache=cache", "mask=mask"),
     ],
     "adam": [
         ("lr / (1 - beta1**step)", "lr"),

@@ -178,6 +178,7 @@ def test_a_cache_takes_several_tokens_at_once_and_refuses_a_graph(device):
 def test_beam_search_waits_for_the_device_once_a_token(simulator):
     expected = beam_search(CachedDecoder(varied_model(), SRC), LIMITS, 3)
     decoder = CachedDecoder(varied_model().to("cuda"), SRC)
-    found = beam_search(decoder, LIMITS, 3)
+    with mt.use_kernels(False):
+        found = beam_search(decoder, LIMITS, 3)
     assert [best.tokens for (best,) in found] == [best.tokens for (best,) in expected]
     assert simulator.counts["waits"] == decoder.length > 1

@@ -117,8 +117,9 @@ def test_the_profile_counts_calls_and_says_what_ran(device):
     with explain.profile() as rows, explain.find_nan():
         model.loss(SRC, TGT, TGT).backward()
     by_op = {row["op"]: row for row in rows}
-    assert (by_op["layer_norm"]["calls"], by_op["multi_head_attention"]["calls"]) == (12, 6)
-    assert by_op["linear"]["ran"] == ("kernel" if mt.kernels.are_on(device) else "rule")
+    attention = by_op.get("multi_head_attention") or by_op["attention"]
+    assert (by_op["layer_norm"]["calls"], attention["calls"]) == (12, 6)
+    assert by_op["linear"]["ran"] == ("kernel" if mt.kernels.guard.allows_twins() else "rule")
     assert by_op["multiply"]["ran"] == "rule"
     assert "backward ms" in str(rows).splitlines()[0]
 

@@ -9,11 +9,11 @@ import minitransformer as mt
 from minitransformer import kernels, nn
 from minitransformer.decoding import cache
 from minitransformer.decoding.beam import best_tokens
-from minitransformer.kernels.cpu import attention
+from minitransformer.kernels.cpu import attention, folding
 from minitransformer.nn import functional as F
 
 from ..helpers import assert_close, leaf, padded_ids, small_model
-from .twins import compare
+from .twins import compare, fused_loss, packed_attention
 
 RNG = np.random.default_rng(0)
 PADDING = nn.padding_mask(np.arange(301) < np.array([[301], [140]]))
@@ -31,7 +31,7 @@ MASKS = {
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("p", [0.0, 0.2])
 def test_blockwise_attention_matches_the_rule(mask, p):
-    compare(lambda x: F.multi_head_attention(x, heads=2, mask=MASKS[mask], p=p), [(2, 301, 24)])
+    compare(lambda x: packed_attention(x, heads=2, mask=MASKS[mask], p=p), [(2, 301, 24)])
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(300, 7), (7, 300)])
@@ -46,7 +46,7 @@ def test_attention_memory_is_linear_in_length():
         x = leaf(RNG.standard_normal((1, length, 24)), dtype=np.float32)
         mask = nn.Mask(np.ones(length, bool), after=0)
         tracemalloc.start()
-        F.multi_head_attention(x, heads=2, mask=mask, p=0.1).sum().backward()
+        packed_attention(x, heads=2, mask=mask, p=0.1).sum().backward()
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 4.5 * peaks[0]
@@ -63,7 +63,7 @@ def test_a_window_computes_a_linear_number_of_scores():
 @pytest.mark.parametrize("scale", [0.5, 8.0], ids=["unshifted", "shifted"])
 def test_the_fused_loss_over_several_blocks(scale):
     targets = RNG.integers(0, 40, 1300)
-    compare(lambda x, w: F.linear_kl(x, w, targets, 0.1, 0), [(1300, 6), (40, 6)], scale=scale)
+    compare(lambda x, w: fused_loss(x, w, targets, 0.1, 0), [(1300, 6), (40, 6)], scale=scale)
 
 
 @pytest.mark.parametrize(("size", "count"), [(8000, 7), (1003, 1), (1003, 15), (260, 7)])
@@ -92,8 +92,9 @@ def test_encoding_in_groups_changes_no_logit(changes):
     src[0], src[1] = np.roll(src[0], 3), 0  # padding on the left, and nothing else
     tgt, shapes = padded_ids([1] * 150), []
     expected = model(src, tgt).data[:, 0]
-    model.encoder.forward_hooks = (lambda module, inputs, out: shapes.append(out.shape[:2]),)
     assert_close(cache.CachedDecoder(model, src).step(tgt), expected)
+    model.encoder.register_forward_hook(lambda module, inputs, out: shapes.append(out.shape[:2]))
+    folding.encode_in_groups(model, src)
     rows, lengths = np.transpose(shapes)
     assert rows.sum() == 150 and rows @ lengths < 0.75 * src.size
 
@@ -134,5 +135,14 @@ def test_the_decoding_kernels_match_the_rules(changes, widths, activation):
         fast.select(staying, origins)
         with mt.use_kernels(False):
             readable.select(staying, origins)
-    assert [bool(x) for x in fast.cache.kernels.values()] == [activation == "relu"] * 2
-    assert not readable.cache.kernels
+    assert fast.cache.length == 22 and type(readable.cache) is nn.Cache
+
+
+def test_the_plain_code_takes_over_in_the_middle_of_a_search():
+    model, src, tgt = small_model().eval(), padded_ids([5, 2, 3]), padded_ids([4, 4, 4], 1)
+    decoder, rows = cache.CachedDecoder(model, src), np.arange(3)
+    for t, on in enumerate([True, True, False, True]):
+        with mt.use_kernels(on):
+            assert_close(decoder.step(tgt[rows, t, None]), model(src, tgt).data[rows, t])
+            decoder.select(order := np.array([2, 0, 1]), np.zeros((3, 1), int))
+        rows = rows[order]

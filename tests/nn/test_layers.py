@@ -8,6 +8,7 @@ from minitransformer.nn import functional as F
 from minitransformer.support import streams
 
 from ..helpers import assert_close, host, leaf
+from ..kernels.twins import fused_loss
 
 RNG = np.random.default_rng(0)
 X, MEMORY, OTHER = (RNG.standard_normal((2, n, 8)) for n in (3, 4, 4))
@@ -51,7 +52,7 @@ def test_the_loss_at_its_edges(device, fused):
         logits = leaf(values, device, np.float32)
         identity = mt.tensor(np.eye(3), dtype=np.float32, device=device)
         inputs = (logits, identity) if fused else (logits,)
-        out = (F.linear_kl if fused else F.label_smoothed_kl)(*inputs, targets, smoothing, 0)
+        out = (fused_loss if fused else F.label_smoothed_kl)(*inputs, targets, smoothing, 0)
         out.backward()
         return out.item(), host(logits.grad)
 

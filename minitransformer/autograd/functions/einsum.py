@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..dispatch import implements
 from ..tensor import Tensor, operands
-from .dispatch import implements
 from .products import diagonal
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase

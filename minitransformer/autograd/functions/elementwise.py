@@ -8,9 +8,9 @@ import numpy as np
 from ...support import backend
 from ...support.backend import Array
 from .. import rules
+from ..dispatch import NUMPY, implements
 from ..rules import Result
 from ..tensor import Tensor, apply, operands, power, raw, tensor
-from .dispatch import NUMPY, implements
 
 
 @implements(np.where)
@@ -31,7 +31,7 @@ def maximum(x: Any, y: Any) -> Tensor:
     return apply(rules.maximum, *operands(x, y))
 
 
-@implements(np.clip, method=True)
+@implements(np.clip)
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Tensor:

@@ -8,11 +8,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...support import backend
 from ...support.backend import narrow, widen
+from ..dispatch import implements
 from ..tensor import Axis, Tensor, axes_of, operands
-from .dispatch import as_tensor, implements
 from .elementwise import where
 from .reductions import root
-from .shapes import moveaxis
+from .shapes import as_tensor, moveaxis
 
 
 @implements(np.tensordot)
@@ -29,7 +29,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     return (a.reshape(math.prod(left), k) @ b.reshape(k, math.prod(right))).reshape(left + right)
 
 
-@implements(np.dot, method=True)
+@implements(np.dot)
 def dot(a: Any, b: Any) -> Tensor:
     a, b = operands(a, b)
     if not (a.ndim and b.ndim):
@@ -48,13 +48,13 @@ def diagonal_places(rows: int, columns: int, offset: int) -> tuple[np.ndarray, n
     return places, places + offset
 
 
-@implements(np.diagonal, method=True)
+@implements(np.diagonal)
 def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     return a[(..., *diagonal_places(a.shape[-2], a.shape[-1], offset))]
 
 
-@implements(np.trace, method=True)
+@implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
     return diagonal(as_tensor(a, dtype), offset, axis1, axis2).sum(-1)
 

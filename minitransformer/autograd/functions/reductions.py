@@ -9,11 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...support import backend
 from ...support.backend import Array, narrow, widen
+from ..dispatch import NUMPY, implements
 from ..rules import Result
 from ..tensor import Axis, Tensor, apply, axes_of, raw
-from .dispatch import NUMPY, as_tensor, implements
 from .elementwise import where
-from .shapes import concatenate, moveaxis, take_along_axis
+from .shapes import as_tensor, concatenate, moveaxis, take_along_axis
 
 
 @implements(np.sum)
@@ -52,7 +52,7 @@ def var(
     return as_tensor(a, dtype, out).var(axis, keepdims, ddof)
 
 
-@implements(np.std, method=True)
+@implements(np.std)
 def std(
     a: Any,
     axis: Axis = None,
@@ -71,7 +71,7 @@ def root(x: Tensor, n: float = 2) -> Tensor:
     return where(x == 0, 0 if n > 0 else math.inf, safe.sqrt() if n == 2 else safe ** (1 / n))
 
 
-@implements(np.prod, method=True)
+@implements(np.prod)
 def prod(
     a: Any, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tensor:
@@ -105,20 +105,20 @@ def along(a: Tensor, axis: int | None) -> tuple[Tensor, int]:
     return a, normalize_axis_index(axis or 0, a.ndim)
 
 
-@implements(np.cumsum, method=True)
+@implements(np.cumsum)
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     a, axis = along(as_tensor(a, dtype, out), axis)
     return apply(running_sum, a, axis=axis)
 
 
-@implements(np.argsort, method=True)
+@implements(np.argsort)
 def argsort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     """Always stable, so that ties fall the same way on every device."""
     a, axis = along(a, axis)
     return Tensor(np.argsort(widen(raw(a)), axis=axis, kind="stable"))
 
 
-@implements(np.sort, method=True)
+@implements(np.sort)
 def sort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     a, axis = along(a, axis)
     return take_along_axis(a, argsort(a, axis), axis)
@@ -133,7 +133,7 @@ def with_no_gradient(name: str) -> Callable[..., Tensor]:
 
 
 for name in ("argmax", "argmin", "any", "all"):
-    implements(getattr(np, name), method=True)(with_no_gradient(name))
+    implements(getattr(np, name))(with_no_gradient(name))
 
 
 def on_the_host(function: Callable[..., Any]) -> Callable[..., Any]:

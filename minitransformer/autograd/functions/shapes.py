@@ -10,12 +10,20 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ...support import backend
 from ...support.backend import Array
 from .. import rules
+from ..dispatch import NUMPY, implements
 from ..rules import Result
 from ..tensor import Axis, Tensor, apply, axes_of, operands, raw, tensor
-from .dispatch import NUMPY, as_tensor, implements
 from .elementwise import where
 
 ALL = slice(None)
+
+
+def as_tensor(x: Any, dtype: Any = None, out: Any = None) -> Tensor:
+    """A function's main argument, with NumPy's `dtype` and `out` dealt with."""
+    if out is not None:
+        raise TypeError("out= would write over an array, and lose the gradient")
+    x = x if isinstance(x, Tensor) else Tensor(x) if backend.is_array(x) else tensor(x)
+    return x if dtype is None else x.astype(dtype)
 
 
 def on_axis(axis: int, part: Any) -> tuple[Any, ...]:
@@ -38,24 +46,25 @@ def reshape(a: Tensor, shape: Any, order: str = "C") -> Tensor:
     return a.reshape(shape) if order == "C" else a.T.reshape(np.atleast_1d(shape)[::-1].tolist()).T
 
 
-@implements(np.ravel, method=True)
+@implements(np.ravel)
 def ravel(a: Tensor, order: str = "C") -> Tensor:
     return reshape(a, -1, order)
 
 
-@implements(np.copy, method=True)
+@implements(np.copy)
 def copy(a: Tensor) -> Tensor:
     """New memory, through which the gradient passes."""
     return a.astype(a.dtype)
 
 
+@implements(np.ndarray.flatten)
 def flatten(a: Tensor, order: str = "C") -> Tensor:
     if not isinstance(order, str):
         raise TypeError("flatten takes no axis, as in NumPy; use x.reshape(len(x), -1)")
     return copy(ravel(a, order))
 
 
-@implements(np.squeeze, method=True)
+@implements(np.squeeze)
 def squeeze(a: Tensor, axis: Axis = None) -> Tensor:
     return a.reshape(np.squeeze(outline(a), axis).shape)
 
@@ -160,7 +169,7 @@ def cut(x: Any, places: list[tuple[Any, ...]], axis: int) -> list[Any]:
     return [apply(part, hub, i=i) for i in range(len(places))]
 
 
-@implements(np.repeat, method=True)
+@implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
     a = as_tensor(a).reshape(-1) if axis is None else as_tensor(a)
     axis = normalize_axis_index(axis or 0, a.ndim)
@@ -247,7 +256,6 @@ def scatter_add(values: Tensor, index: tuple[Any, ...], shape: tuple[int, ...]) 
     return apply(rules.scatter, values, index=index, shape=shape)
 
 
-setattr(Tensor, "flatten", flatten)  # noqa: B010
 NUMPY[np.transpose] = lambda a, axes=None: a.transpose(axes)
 NUMPY[np.swapaxes] = Tensor.swapaxes
 NUMPY.update({f: lambda a, *axis, f=f: f(outline(a), *axis) for f in (np.shape, np.ndim, np.size)})

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, expect_call, expect_rule, listed, normal
+from .tools import checks, expect, expect_call, expect_rule, listed, normal, part_of
 
 
 def probabilities(x: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -86,7 +86,7 @@ softmax_check("log_softmax", np.log, "dx = dy − p·Σ dy")
 @checks(7, "label_smoothed_kl")
 def the_loss(mt: Any) -> None:
     def label_smoothed_kl(logits: Any, *, ids: Any, smoothing: float) -> Any:
-        target = mt.nn.smoothing.SmoothedTarget(ids, 4, smoothing, 0)
+        target = part_of(mt.nn, "smoothing", "losses").SmoothedTarget(ids, 4, smoothing, 0)
         return mt.nn.rules.label_smoothed_kl(logits, target=target)
 
     (logits,), t = normal((3, 4)), np.array([[0.1, 0.8, 0.1], [0.1, 0.1, 0.8]])  # without padding

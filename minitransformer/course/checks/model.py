@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, expect_call, listed, normal
+from .tools import checks, expect, expect_call, listed, normal, part_of
 
 CAUSAL = np.tri(3, dtype=bool)
 PASS_THE_CACHE = "pass `cache=cache` on to attention"
@@ -187,7 +187,8 @@ def the_copy_task(mt: Any) -> None:
 def published(mt: Any, folder: Path) -> list[int]:
     """The grader has saved a model's settings and weights. The student's engine runs them."""
     about = json.loads((folder / "model.json").read_bytes())
-    with mt.support.modes.temporarily(mt.nn.module_extras.about_to_load, True):
+    about_to_load = part_of(mt.nn, "module_extras", "module").about_to_load
+    with mt.support.modes.temporarily(about_to_load, True):
         model = mt.LanguageModel(mt.Config(**about["config"]))
     with np.load(folder / "weights.npz") as weights:
         model.load_state_dict(dict(weights), assign=True)

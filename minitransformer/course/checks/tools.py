@@ -23,6 +23,11 @@ def checks(stage: int, function: str) -> Callable[[Check], Check]:
     return register
 
 
+def part_of(package: Any, earlier: str, today: str) -> Any:
+    """A module that has another name in the course folders of earlier releases."""
+    return getattr(package, earlier, None) or getattr(package, today)
+
+
 def normal(*shapes: tuple[int, ...], seed: int = 0) -> list[np.ndarray]:
     """Short numbers, away from 0, which are the same every time."""
     rng = np.random.default_rng(seed + len(shapes))

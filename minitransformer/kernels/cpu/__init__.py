@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, cache, folding, layers, llama, loss, optim, search, source
+from . import attention, cache, layers, llama, loss, optim, search
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
@@ -13,7 +13,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "activation": layers.activation,
     "attention": attention.attention,
     "multi_head_attention": attention.multi_head_attention,
-    "cross_entropy": loss.cross_entropy,
+    "weighted_cross_entropy": loss.weighted_cross_entropy,
     "rms_norm": llama.rms_norm,
     "gated": llama.gated,
     "rotate": llama.rotate,
@@ -21,8 +21,5 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "adam_for_each": optim.adam_for_each,
     "squared_norm": optim.squared_norm,
     "append": cache.append,
-    "take_rows": cache.take_rows,
-    "encode": source.encode,
-    "decoder_layer": folding.decoder_layer,
     "best_tokens": search.best_tokens,
 }

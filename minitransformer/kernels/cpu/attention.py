@@ -22,6 +22,7 @@ from .common import BLAS_TYPES, column_sums, supported
 
 BLOCK = 128  # queries in a block
 FEW = 16  # queries
+SEEN_OR_HIDDEN = np.float32(0), np.float32(-np.inf)
 LOWEST = {dtype: np.finfo(dtype).min for dtype in BLAS_TYPES}
 
 
@@ -30,6 +31,15 @@ def attention(
 ) -> Any:
     if not supported(q, k, v):
         return NotImplemented
+    if q.ndim == 4 and q.shape[2] <= FEW and not rate and paused.get() >= 0:
+        out = few_queries(q * q.shape[3] ** -0.5, k, v, mask)
+        return out, lambda grad: in_blocks(q, k, v, mask, rate, seed)[1](grad)
+    return in_blocks(q, k, v, mask, rate, seed)
+
+
+def in_blocks(
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: Mask, rate: float, seed: int
+) -> Any:
     out = np.empty((*q.shape[:-1], v.shape[-1]), q.dtype)
     pull_into = attend(q, k, v, out, mask, rate, seed)
 
@@ -46,14 +56,6 @@ def multi_head_attention(
 ) -> Any:
     if not supported(*packed):
         return NotImplemented
-    if len(packed) == 2 and packed[0].shape[1] <= FEW and not rate and paused.get() >= 0:
-        q, kv = packed
-        out = few_queries(q * (q.shape[2] // heads) ** -0.5, heads_of(kv, heads), mask)
-        return out, lambda grad: in_heads(packed, heads, mask, rate, seed)[1](grad)
-    return in_heads(packed, heads, mask, rate, seed)
-
-
-def in_heads(packed: tuple[np.ndarray, ...], heads: int, mask: Mask, rate: float, seed: int) -> Any:
     d_k = sum(x.shape[-1] for x in packed) // (3 * heads)
 
     def views(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -73,31 +75,32 @@ def in_heads(packed: tuple[np.ndarray, ...], heads: int, mask: Mask, rate: float
     return out, pullback
 
 
-def heads_of(kv: np.ndarray, heads: int) -> np.ndarray:
-    """K and V side by side, as a view of shape (batch, 2, heads, keys, d_k)."""
-    return kv.reshape(*kv.shape[:2], 2, heads, -1).transpose(0, 2, 3, 1, 4)
-
-
-def few_queries(q: np.ndarray, kv: np.ndarray, mask: Mask) -> np.ndarray:
+def few_queries(q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: Mask) -> np.ndarray:
     """A step of decoding, which keeps nothing. `q` is already divided by √d_k."""
-    (batch, queries, d), (heads, keys), k, v = q.shape, kv.shape[2:4], kv[:, 0], kv[:, 1]
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
     scores = np.empty((keys, batch, heads, queries), q.dtype)
-    q = q.reshape(batch, queries, heads, -1).transpose(0, 2, 3, 1)
-    np.matmul(k, q, out=scores.transpose(1, 2, 0, 3))
-    causal_only = mask.before is None and (
-        mask.after is None or mask.after + mask.offset >= keys - 1
-    )
-    if causal_only and (mask.array is None or mask.array.dtype == bool):
-        if mask.array is not None and not mask.array.all():
-            np.copyto(scores, -np.inf, where=~mask.array.transpose(3, 0, 1, 2))
-    else:
-        scores += np.array(mask.bias(slice(0, queries), slice(0, keys), q), ndmin=4).transpose(
-            3, 0, 1, 2
-        )
+    np.matmul(k, q.swapaxes(2, 3), out=scores.transpose(1, 2, 0, 3))
+    hide(scores, mask, slice(0, queries), slice(0, keys))
     softmax_of_columns(scores.reshape(keys, -1))
-    out = np.empty((batch, queries, heads, d // heads), q.dtype)
-    np.matmul(scores.transpose(1, 2, 3, 0), v, out=out.transpose(0, 2, 1, 3))
-    return out.reshape(batch, queries, d)
+    out = np.empty((batch, queries, heads, v.shape[3]), q.dtype).swapaxes(1, 2)  # ready to merge
+    return np.matmul(scores.transpose(1, 2, 3, 0), v, out=out)
+
+
+def hide(scores: np.ndarray, mask: Mask, rows: slice, columns: slice) -> None:
+    """Add the mask's bias to a block, in place, leaving out the parts that hide nothing."""
+    keys, queries, parts = len(scores), scores.shape[-1], []
+    own = rows.start + mask.offset - columns.start  # the key at which the first query stands
+    if mask.array is not None:
+        parts.append(mask.block(rows, columns))
+    if mask.after is not None and own + mask.after < keys - 1:
+        parts.append(np.tri(queries, keys, own + mask.after, bool))
+    if mask.before is not None and own + queries - 1 > mask.before:
+        parts.append(~np.tri(queries, keys, own - mask.before - 1, bool))
+    for part in parts:
+        if part.dtype != bool or not part.all():
+            bias = np.where(part, *SEEN_OR_HIDDEN) if part.dtype == bool else part
+            bias = np.array(bias, copy=None, ndmin=scores.ndim)
+            scores += np.ascontiguousarray(bias.transpose(-1, *range(bias.ndim - 1)))
 
 
 def softmax_of_columns(x: np.ndarray) -> None:
@@ -125,8 +128,7 @@ def attend(
     def weigh(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray | None]:
         weights = products(q[..., rows, :], k[..., columns, :])
         weights *= scale
-        bias = mask.bias(rows, columns, q)
-        weights += bias.reshape((1,) * (q.ndim - bias.ndim) + bias.shape).transpose(keys_first)
+        hide(weights, mask, rows, columns)
         softmax_of_columns(weights.reshape(len(weights), -1))
         if not rate:
             return weights, None

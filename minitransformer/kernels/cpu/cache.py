@@ -9,48 +9,36 @@ from .common import supported
 FIRST_ROOM = 16  # tokens
 
 
-def with_room(rows: int, length: int, like: np.ndarray) -> np.ndarray:
-    """An empty (rows, length, features), as the start of a longer array.
-
-    It is stored by position, so that attention reads a few long runs and no unused room.
+def append(new: np.ndarray, *, past: np.ndarray | None, axis: int = -2) -> Any:
+    """The result is the start of a longer array, which is stored by position. So attention reads
+    a few long runs, and no unused room. `past` is used up.
     """
-    room = max(2 * length, FIRST_ROOM)
-    return np.empty((room, rows, like.shape[2]), like.dtype)[:length].swapaxes(0, 1)
-
-
-def append(new: np.ndarray, *, past: np.ndarray | None) -> Any:
-    if not supported(new, past) or new.ndim != 3:
+    if axis != -2 or new.ndim < 3 or not supported(new, past):
         return NotImplemented
-    if past is not None and past.shape[::2] != new.shape[::2]:
+    new = by_position(new)
+    old = new[:0] if past is None else by_position(past)
+    if old.shape[1:] != new.shape[1:]:
         return NotImplemented
-    start = 0 if past is None else past.shape[1]
-    stop = start + new.shape[1]
-    whole: Any = None if past is None else past.base
-    if past is not None and starts(past, whole) and stop <= len(whole):
-        longer = whole[:stop, : len(new)].swapaxes(0, 1)
-    else:
-        longer = with_room(len(new), stop, new)
-        if past is not None:
-            longer[:, :start] = past
-    longer[:, start:] = new
-    return longer
+    start, stop, whole = len(old), len(old) + len(new), old.base
+    if past is None or whole is None or whole.strides != old.strides or stop > len(whole):
+        whole = np.empty((max(2 * stop, FIRST_ROOM), *new.shape[1:]), new.dtype)
+        whole[:start] = old
+    longer = whole[:stop, : new.shape[1]]
+    longer[start:] = new
+    return longer.transpose(*range(1, new.ndim - 1), 0, -1)
 
 
-def starts(past: np.ndarray, whole: Any) -> bool:
-    return whole is not None and whole.strides == past.swapaxes(0, 1).strides
+def by_position(x: np.ndarray) -> Any:
+    return x.transpose(-2, *range(x.ndim - 2), -1)
 
 
-def take_rows(past: np.ndarray, *, rows: np.ndarray) -> Any:
-    """Copies only the rows that move."""
+def take_rows(past: Any, rows: np.ndarray) -> Any:
+    """`past[rows]`, for what `append` gave. It copies only the rows that move."""
     if len(rows) > len(past):
-        return NotImplemented
-    moved = np.flatnonzero(rows != np.arange(len(rows)))
-    whole: Any = past.base
-    if len(moved) and past.ndim == 3 and starts(past, whole):
-        # As rows of one matrix, which `take` copies with the GIL released.
-        flat, positions = whole.reshape(-1, past.shape[2]), np.arange(past.shape[1])[:, None]
-        first = positions * whole.shape[1]
+        return append(past[rows], past=None)
+    moved, whole = np.flatnonzero(rows != np.arange(len(rows))), past.base
+    if len(moved):  # as rows of one matrix, which `take` copies with the GIL released
+        flat = whole.reshape(-1, whole[0, 0].size)
+        first = np.arange(past.shape[-2])[:, None] * whole.shape[1]
         flat[first + moved] = flat.take(first + rows[moved], axis=0)
-    elif len(moved):
-        past[moved] = past[rows[moved]]
     return past[: len(rows)]

@@ -1,10 +1,7 @@
-"""One cached step of a decoder layer, on plain arrays. Such a step is mostly calls and copies.
-
-This is the only twin of more than one rule, so it is taken only for exactly the stock classes,
-unedited and with no hooks. Anything else runs `TransformerDecoderLayer.forward` as written.
+"""One cached step of the stock translator, on plain arrays. Such a step is mostly calls and copies.
 
 Attention's 1/√d_k is folded into the query's weights and, in pre-norm, each LayerNorm's gain and
-shift into the product after it. The source's keys and values are stored by head.
+shift into the product after it. A sentence's hypotheses share one copy of its keys and values.
 """
 
 from typing import Any, NamedTuple
@@ -12,59 +9,83 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import nn
-from ...autograd.tensor import Tensor, observer, paused
-from . import cache as in_place
-from .attention import few_queries, heads_of
+from ...autograd.tensor import Tensor, observer
+from ...decoding.decoder import CachedDecoder
+from ...nn import rules
+from ..guard import can_skip, is_stock
+from .attention import few_queries
+from .cache import append, take_rows
 from .common import averager, supported
 from .layers import layer_norm
 
+GROUP = 768  # source tokens that are encoded together
 PARTS = {
     **dict.fromkeys(["self_attn", "multihead_attn"], nn.MultiheadAttention),
-    **dict.fromkeys(
-        ["linear1", "linear2", "self_attn.out_proj", "multihead_attn.out_proj"], nn.Linear
-    ),
+    **dict.fromkeys(["self_attn.out_proj", "multihead_attn.out_proj"], nn.Linear),
+    **dict.fromkeys(["linear1", "linear2"], nn.Linear),
     **dict.fromkeys(["norm1", "norm2", "norm3"], nn.LayerNorm),
 }
-REPLACES = [nn.TransformerDecoderLayer, nn.MultiheadAttention, nn.Linear, nn.LayerNorm]
 
 
-def decoder_layer(
-    x: Any, *, layer: Any, memory: Any, mask: Any, memory_mask: Any, cache: nn.Cache | None
-) -> Any:
-    if cache is None:
+def next_logits(decoder: CachedDecoder) -> Any:
+    if observer.get() or not (is_stock(decoder) and can_skip(*decoder.modules)):
         return NotImplemented
-    if layer not in cache.kernels:  # decided once, since the two ways store the source differently
-        takes = is_stock(layer) and is_a_step(x, memory, mask, memory_mask, layer)
-        cache.kernels[layer] = takes and FoldedLayer(layer)
-    if not cache.kernels[layer]:
+    if decoder.cache and decoder.length == 1 and can_fold(decoder.model):
+        decoder.cache = FoldedCache(decoder)
+    cache = decoder.cache
+    # After a step that this twin missed, the plain code reads the prefixes again, and goes on.
+    if not isinstance(cache, FoldedCache) or cache.length != decoder.length - 1:
         return NotImplemented
-    return Tensor(cache.kernels[layer].step(x.data, memory.data, mask, memory_mask, cache))
+    return cache.step(decoder)
 
 
-def is_stock(layer: Any) -> bool:
-    found = {name: type(x) for name, x in layer.members() if isinstance(x, nn.Module)}
-    if type(layer) is not nn.TransformerDecoderLayer or found != PARTS:
-        return False
-    for module in layer.modules():  # an instance may hide a method of its class
-        hidden = (callable(getattr(type(module), name, None)) for name in vars(module))
-        if module.training or module.forward_hooks or any(hidden):
-            return False
-    weights = [x.data for x in layer.parameters()]
-    return layer.activation == "relu" and len(weights) == 18 and supported(*weights)
+def can_fold(model: Any) -> bool:
+    def is_usual(layer: Any) -> bool:
+        parts = {name: type(x) for name, x in layer.members() if isinstance(x, nn.Module)}
+        weights = [model.tgt_embedding.weight.data, *(x.data for x in layer.parameters())]
+        has_biases, is_named = len(weights) == 19, isinstance(layer.activation, str)
+        return parts == PARTS and has_biases and is_named and supported(*weights)
+
+    stack = getattr(model, "decoder", None)
+    return type(stack) is nn.TransformerDecoder and all(map(is_usual, stack.layers))
 
 
-def is_a_step(x: Any, memory: Any, mask: Any, memory_mask: Any, layer: Any) -> bool:
-    """With no graph and no observer, and with the masks that `Transformer.decode` makes."""
-    return (
-        paused.get() >= 0
-        and not observer.get()
-        and type(x) is type(memory) is Tensor
-        and supported(x.data, memory.data, layer.linear1.weight.data)
-        and x.shape[2:] == memory.shape[2:] == (layer.self_attn.embed_dim,)
-        and x.shape[1] == 1
-        and isinstance(mask, nn.Mask)
-        and all(type(m) is np.ndarray and m.ndim == 4 for m in (mask.array, memory_mask))
-    )
+def encode_in_groups(model: Any, src: np.ndarray) -> np.ndarray:
+    """Sentences of like length have little padding, and a few fit the processor's cache."""
+    ends = src.shape[1] - (src != model.config.pad_id)[:, ::-1].argmax(axis=1)
+    order, weight = np.argsort(ends, kind="stable"), model.tgt_embedding.weight
+    memory = np.zeros((*src.shape, weight.shape[1]), weight.dtype)
+    for rows in np.split(order, np.flatnonzero(np.diff(np.cumsum(ends[order]) // GROUP)) + 1):
+        memory[rows, : ends[rows].max()] = model.encode(src[rows, : ends[rows].max()]).data
+    return memory
+
+
+class FoldedCache(nn.Cache):
+    def __init__(self, decoder: CachedDecoder) -> None:
+        super().__init__()
+        memory = encode_in_groups(decoder.model, decoder.src)
+        self.layers = [FoldedLayer(layer, memory) for layer in decoder.model.decoder.layers]
+        self.length = 0
+        self.sentences = np.arange(len(memory)).repeat(decoder.width)  # each row's, in `source`
+
+    def select(self, rows: np.ndarray) -> None:
+        super().select(rows)
+        self.sentences = self.sentences[rows]
+        for layer in self.layers:
+            layer.past = take_rows(layer.past, rows)
+
+    def step(self, decoder: CachedDecoder) -> Tensor:
+        model, ids, staying = decoder.model, decoder.prefixes, self.sentences[:: decoder.width]
+        self.sentences = np.arange(len(staying)).repeat(decoder.width)
+        own = nn.Mask(model.not_padding(ids), model.config.window, offset=self.length)
+        other = nn.Mask(model.not_padding(decoder.src))
+        x = model.embed(ids, model.tgt_embedding, self.length).data[:, 0]
+        for layer in self.layers:
+            layer.keep(staying)
+            x = layer.step(x, own, other)
+        self.length += 1
+        norm = model.decoder.norm
+        return model.generator(norm(Tensor(x)) if norm else Tensor(x))
 
 
 class Affine(NamedTuple):
@@ -80,11 +101,14 @@ class Affine(NamedTuple):
 class FoldedLayer:
     """Sublayers 0, 1 and 2 are self-attention, attention to the source, and feed-forward."""
 
-    def __init__(self, layer: Any) -> None:
-        self.own, self.other = own, other = layer.self_attn, layer.multihead_attn
+    def __init__(self, layer: Any, memory: np.ndarray) -> None:
+        own, other = layer.self_attn, layer.multihead_attn
+        self.heads, self.activation = (own.num_heads, other.num_heads), layer.activation
         self.norms, self.norm_first = (layer.norm1, layer.norm2, layer.norm3), layer.norm_first
         d, weight, bias = own.embed_dim, other.in_proj_weight.data, other.in_proj_bias.data
-        self.source_kv = Affine(weight[d:].T, bias[d:])
+        kv = Affine(weight[d:].T, bias[d:])(memory.reshape(-1, d)).reshape(len(memory), -1, 2 * d)
+        self.source = np.ascontiguousarray(rules.split_heads(kv, 2 * other.num_heads))
+        self.past: Any = None  # like `source`: (rows, K's heads and then V's, length, d_k)
         self.source_q = self.reading(1, weight[:d], bias[:d], other.num_heads)
         self.qkv = self.reading(0, own.in_proj_weight.data, own.in_proj_bias.data, own.num_heads)
         self.widen = self.reading(2, layer.linear1.weight.data, layer.linear1.bias.data)
@@ -116,17 +140,27 @@ class FoldedLayer:
             return y
         return layer_norm(y, norm.weight.data, norm.bias.data, eps=norm.eps)[0]
 
-    def step(self, x: Any, memory: Any, mask: nn.Mask, memory_mask: Any, cache: nn.Cache) -> Any:
-        shape, d = x.shape, x.shape[2]
-        if self not in cache.source:
-            kv = self.source_kv(memory.reshape(-1, d)).reshape(len(memory), -1, 2 * d)
-            cache.source[self] = np.ascontiguousarray(heads_of(kv, self.other.num_heads))
+    def keep(self, sentences: np.ndarray) -> None:
+        if len(sentences) > len(self.source):
+            self.source = self.source[sentences]
+        elif len(moved := np.flatnonzero(sentences != np.arange(len(sentences)))):
+            self.source[moved] = self.source[sentences[moved]]
+        self.source = self.source[: len(sentences)]
 
-        x = x.reshape(-1, d)
-        qkv = self.qkv(self.enter(x, 0)).reshape(*shape[:2], -1)
-        past = cache.past[self.own] = in_place.append(qkv[..., d:], past=cache.past.get(self.own))
-        x = self.leave(x, few_queries(qkv[..., :d], heads_of(past, self.own.num_heads), mask), 0)
-        q = self.source_q(self.enter(x, 1)).reshape(len(memory), -1, d)
-        x = self.leave(x, few_queries(q, cache.source[self], nn.Mask(memory_mask)), 1)
+    def step(self, x: np.ndarray, own: nn.Mask, other: nn.Mask) -> np.ndarray:
+        heads = self.heads[0]
+        qkv = self.qkv(self.enter(x, 0)).reshape(len(x), 3 * heads, 1, -1)
+        self.past = append(qkv[:, heads:], past=self.past)
+        x = self.leave(x, attend(qkv[:, :heads], self.past, own), 0)
+        # A sentence's hypotheses ask as one row of queries.
+        q = self.source_q(self.enter(x, 1)).reshape(len(self.source), -1, x.shape[1])
+        x = self.leave(x, attend(rules.split_heads(q, self.heads[1]), self.source, other), 1)
         hidden = self.widen(self.enter(x, 2))
-        return self.leave(x, np.maximum(hidden, self.zeros, out=hidden), 2).reshape(shape)
+        if self.activation == "relu":
+            return self.leave(x, np.maximum(hidden, self.zeros, out=hidden), 2)
+        return self.leave(x, rules.ACTIVATIONS[self.activation](hidden)[0], 2)
+
+
+def attend(q: np.ndarray, kv: np.ndarray, mask: nn.Mask) -> np.ndarray:
+    heads = q.shape[1]
+    return few_queries(q, kv[:, :heads], kv[:, heads:], mask).swapaxes(1, 2)

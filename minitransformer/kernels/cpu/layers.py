@@ -7,19 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ...nn.shortcuts import wanted_gradients
 from ...support import streams
 from .common import averager, column_sums, supported
 
 FEW_ROWS = 64
 
 
-def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+def linear(
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    wanted: tuple[bool, bool] = (True, True),
+) -> Any:
+    """`wanted` says whether x and the weight need their gradients."""
     if not supported(x, weight, bias):
         return NotImplemented
     shape = x.shape
     x = x.reshape(-1, shape[-1])
-    y, wanted = product(x, weight), wanted_gradients.get()
+    y = product(x, weight)
     if bias is not None:
         y += bias
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd.tensor import paused
-from ...nn.smoothing import SmoothedTarget
+from ...nn.losses import SmoothedTarget
 from .common import column_sums, row_sums, supported
 
 ROWS = 512  # tokens whose logits exist at one time
@@ -20,8 +20,6 @@ def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> A
     its logits are at hand, which leaves the pullback only to scale it.
     """
     real = np.flatnonzero(target.ids != target.pad_id)
-    if not supported(x, weight) or not len(real):
-        return NotImplemented
     shape = x.shape
     x, ids = x[real], target.ids[real]
     training = paused.get() < 0
@@ -75,7 +73,7 @@ def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np
     return row_sums(np.exp(out, out=out)), shift
 
 
-def cross_entropy(
+def weighted_cross_entropy(
     logits: np.ndarray, *, ids: np.ndarray, weights: np.ndarray, smoothing: float, summed: bool
 ) -> Any:
     """The plain case, with one array of the logits' size and one pass of exp."""

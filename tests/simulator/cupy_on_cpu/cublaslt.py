@@ -30,6 +30,7 @@ from .pointers import Int, Word, device_array, host_array
 PRODUCT = {3: ("flip_a", 4, 0), 4: ("flip_b", 4, 0), 7: ("epilogue", 4, 1), 8: ("bias", 8, 0)}
 PREFERENCE = {
     1: ("workspace", 8, 0),
+    3: ("reductions", 4, 7),  # every sum here is in the compute type
     5: ("alignment_a", 4, 256),
     6: ("alignment_b", 4, 256),
     7: ("alignment_c", 4, 256),

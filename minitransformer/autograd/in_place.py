@@ -1,20 +1,17 @@
-"""Copying a Tensor, and `weight -= lr * weight.grad`.
+"""`weight -= lr * weight.grad`.
 
 Python reads `w -= d` as `w = w - d`, which makes a new Tensor and leaves the weight as it was.
 For a leaf that is being trained, that is never what was meant.
 """
 
-import copy
-import operator
 from collections.abc import Callable
 from typing import Any
 
-from . import graph
-from .tensor import Tensor, paused, raw
+from .graph import paused
 
 
-def in_place(combine: Callable[[Any, Any], Tensor], symbol: str) -> Callable[..., Tensor]:
-    def method(x: Tensor, other: Any) -> Tensor:
+def in_place(combine: Callable[[Any, Any], Any], symbol: str) -> Callable[..., Any]:
+    def method(x: Any, other: Any) -> Any:
         is_parameter, is_leaf = type(x).is_parameter, x.node and not x.node.parents
         if x.level or not (is_parameter or is_leaf):
             return combine(x, other)
@@ -33,24 +30,8 @@ def in_place(combine: Callable[[Any, Any], Tensor], symbol: str) -> Callable[...
             raise ValueError(
                 f"{symbol}= cannot change a weight's shape, {x.shape}, to {result.shape}"
             )
-        x.data[...] = raw(result)
+        x.data[...] = result.data
         x.mark_written()
         return x
 
     return method
-
-
-def shallow_copy(x: Tensor) -> Tensor:
-    """The same data. A leaf's copy is a new leaf, with a gradient of its own."""
-    twin = object.__new__(type(x))
-    vars(twin).update(vars(x))
-    if x.node and not x.node.parents:
-        twin.node = graph.Node("leaf", x)
-        twin.grad = copy.deepcopy(x.grad)
-    return twin
-
-
-OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**", "matmul": "@"}
-for name, symbol in OPERATORS.items():
-    setattr(Tensor, f"__i{name}__", in_place(getattr(operator, name), symbol))
-setattr(Tensor, "__copy__", shallow_copy)  # noqa: B010

@@ -1,0 +1,161 @@
+"""What a learner reads is what runs: the model calls all that is taught, and little else."""
+
+import collections
+import functools
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from docs import refresh
+from minitransformer import nn, optim
+from minitransformer.course.stages import STAGES
+from minitransformer.decoding import beam, decoder, greedy
+from minitransformer.kernels import guard
+
+from .helpers import padded_ids, small_model
+
+SRC, TGT = padded_ids([5, 3, 4]), padded_ids([4, 2, 3], 1)
+FILES = [file for files in refresh.READING_PATH.values() for file in files]
+
+BLANKS = {place for stage in STAGES for place in stage.blanks}
+QUOTED = {
+    f"{match[1]} {match[2]}"
+    for page in refresh.PAGES
+    for match in re.finditer(r"<!-- source: (\S+) (\S+) -->", page.read_text("utf-8"))
+}
+ALSO_TAUGHT = {
+    *(f"nn/rules.py {x}" for x in ("embedding", "add_dropout", "activation", "through_softmax")),
+    *(f"nn/functional.py {x}" for x in ("linear", "layer_norm", "scaled_dot_product_attention")),
+    *(f"nn/losses.py SmoothedTarget.{x}" for x in ("dot", "subtracted_from", "without_padding")),
+    *(f"models/transformer.py Transformer.{x}" for x in ("encode", "decode", "embed")),
+    *("nn/losses.py label_smoothed_kl", "nn/masks.py padding_mask", "nn/masks.py Mask.bias"),
+    *("nn/cache.py Cache.extend", "nn/cache.py Cache.once"),
+}
+# The guide teaches these as parts of the engine, or for other models.
+NOT_OF_THE_MODEL = {
+    *(f"autograd/rules.py {x}" for x in ("subtract", "divide", "exp", "log", "sin", "tanh")),
+    *(f"autograd/rules.py {x}" for x in ("reduce_sum", "share_among", "matmul")),
+    *(f"autograd/gradcheck.py {x}" for x in ("slope", "upstream_for", "agree")),
+    *("autograd/transforms.py vjp", "autograd/transforms.py jvp", "optim/rules.py sgd"),
+    "decoding/sampling.py draw",
+}
+TAUGHT = sorted((BLANKS | QUOTED | ALSO_TAUGHT) - NOT_OF_THE_MODEL)
+
+
+def train(model, *ids):
+    adam = optim.Adam(model.parameters(), lambda step: optim.noam_rate(step, 16, 1.0, 4))
+    (loss := model.loss(*ids)).backward()
+    adam.step()
+    return loss.item()
+
+
+def everything():
+    """Numbers from a step of each kind of model, and from both searches."""
+    mt.manual_seed(0)
+    model, limits = small_model(dropout=0.1), np.full(3, 4)
+    config = mt.Config.preset("gpt", vocab_size=11, decoder_layers=1, d_model=16, d_ff=8)
+    found = [train(model, SRC, TGT, TGT), train(model, SRC, TGT, TGT)]
+    found.append(train(mt.LanguageModel(config), TGT, TGT))
+    found += np.concatenate(greedy.greedy(decoder.CachedDecoder(model, SRC), limits)).tolist()
+    return found + [
+        x.score for (x,) in beam.beam_search(decoder.CachedDecoder(model, SRC), limits, 2)
+    ]
+
+
+def spoil(result):
+    """The same kind of thing, with other values."""
+    if isinstance(result, tuple):
+        return spoil(result[0]), *result[1:]
+    if isinstance(result, dict):
+        return {key: -x for key, x in result.items()}
+    if isinstance(result, list):
+        return [x[1:] if isinstance(x, list) else x * 0 for x in result]
+    if getattr(result, "dtype", None) == np.bool_:
+        return np.ones_like(result)
+    return np.where(np.isinf(result), 0, result * 0.5 + 0.1)
+
+
+def break_everywhere(monkeypatch, place):
+    """Replace the function under each name that the package has for it."""
+    file, symbol = place.split()
+    *path, name = symbol.split(".")
+    module = importlib.import_module(f"minitransformer.{file[:-3].replace('/', '.')}")
+    owner = functools.reduce(getattr, path, module)
+    right = getattr(owner, name)
+
+    @functools.wraps(right)
+    def wrong(*args, cache=None, **kwargs):
+        if name == "adam":  # it returns nothing
+            return None
+        result = right(*args, **kwargs, **({"cache": cache} if cache else {}))
+        return result if name == "apply" and result.dtype.kind != "f" else spoil(result)
+
+    def raises(*args, **kwargs):
+        raise ZeroDivisionError
+
+    replacement = raises if name in ("apply", "newest_first") else wrong
+    ours = [x for key, x in sys.modules.items() if key.startswith("minitransformer")]
+    for holder in (owner, *ours):
+        for key in [key for key, x in vars(holder).items() if x is right]:
+            monkeypatch.setattr(holder, key, replacement)
+    if name == "relu":
+        monkeypatch.setitem(nn.rules.ACTIVATIONS, "relu", replacement)
+
+
+@pytest.mark.parametrize("place", TAUGHT)
+def test_break_anything_that_is_taught_and_the_model_breaks(place, monkeypatch):
+    """With the kernels on, as they are for a learner."""
+    before = everything()
+    monkeypatch.setattr(guard, "noted", set())
+    break_everywhere(monkeypatch, place)
+    if place.endswith((" apply", " newest_first")):  # these have no value to spoil
+        with pytest.raises(ZeroDivisionError):
+            everything()
+    else:
+        after = everything()
+        assert len(after) != len(before) or np.abs(np.subtract(after, before)).max() > 1e-3
+
+
+def lines_run_by(work):
+    """How often each line of the package ran, by file."""
+    counts = collections.defaultdict(collections.Counter)
+
+    def trace(frame, event, _):
+        if (path := Path(frame.f_code.co_filename)).is_relative_to(refresh.PACKAGE):
+            if event == "line":
+                counts[path.relative_to(refresh.PACKAGE).as_posix()][frame.f_lineno] += 1
+            return trace
+
+    before = sys.gettrace()
+    with mt.use_kernels(False):
+        sys.settrace(trace)
+        try:
+            work()
+        finally:
+            sys.settrace(before)
+    return counts
+
+
+def test_the_readmes_table_is_what_a_plain_step_and_greedy_decoding_run():
+    model = small_model(dropout=0.1)
+    step = lines_run_by(lambda: train(model, SRC, TGT, TGT))
+    search = lines_run_by(lambda: greedy.greedy(decoder.CachedDecoder(model, SRC), np.full(3, 4)))
+    assert len(FILES) <= 22 and set(FILES) <= {*step, *search}
+    for counts in (step, search):
+        inside = sum(len(lines) for file, lines in counts.items() if file in FILES)
+        assert inside >= 0.9 * sum(map(len, counts.values()))
+
+
+def test_the_switch_watches_the_whole_path():
+    assert {file[:-3].replace("/", ".") for file in FILES} <= set(guard.WATCHED)
+
+
+def test_the_path_shows_nothing_of_the_kernels_but_one_decorator():
+    for file in FILES:
+        source = (refresh.PACKAGE / file).read_text("utf-8")
+        assert "kernel" not in guard.REMARK.sub(r"\1", source).lower(), file
