@@ -20,7 +20,7 @@ from .runs.translator import Translator
 from .support.errors import InputError
 from .support.streams import manual_seed
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Config",

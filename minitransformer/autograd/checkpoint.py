@@ -57,8 +57,6 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
 
 
 def differ(a: Array, b: Array) -> bool:
-    if backend.on_gpu(a):
-        return False  # finding out would make every step wait for the device
-    return not np.array_equal(a, b) and not np.allclose(
-        a.astype(float), b.astype(float), 1e-3, 1e-5, True
-    )
+    if backend.on_gpu(a) or np.array_equal(a, b):  # on a GPU, to look would make each step wait
+        return False
+    return not np.allclose(a.astype(float), b.astype(float), 1e-3, 1e-5, equal_nan=True)

@@ -105,11 +105,8 @@ class Tensor:
             raise RuntimeError("backward needs a Tensor made from one with requires_grad=True")
         if grad is None and self.size != 1:
             raise ValueError(f"backward needs a scalar, or a gradient of shape {self.shape}")
-        seed = (
-            np.ones_like(raw(self))
-            if grad is None
-            else tensor(grad, False, self.dtype, self.device).data
-        )
+        grad = np.ones(self.shape) if grad is None else grad
+        seed = tensor(grad, dtype=self.dtype, device=self.device).data
         if seed.shape != self.shape:
             raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
         found = graph.backward(self.node, seed)

@@ -19,13 +19,9 @@ def shape_of(x: Any) -> tuple[int, ...] | None:
 
 def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """`tree`, with each leaf replaced by `f` of it and of what is at its place in the others."""
-    return (
-        None
-        if tree is None
-        else branch_map(f, tree, *others)
-        if is_branch(tree)
-        else f(tree, *others)
-    )
+    if tree is None:
+        return None
+    return branch_map(f, tree, *others) if is_branch(tree) else f(tree, *others)
 
 
 def branch_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:

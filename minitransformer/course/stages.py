@@ -93,7 +93,7 @@ ADAM = {
 }
 DECODING = {
     "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`.",
-    "decoding/greedy.py greedy": "See Decoder in cache.py; here the width is 1. Feed "
+    "decoding/greedy.py greedy": "See Decoder in decoder.py; here the width is 1. Feed "
     "`special.start` first, which is one token or one for each row. Take the likeliest token that "
     "is not in `special.never`, and stop at `special.end`. No limit is 0.",
 }

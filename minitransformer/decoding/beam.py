@@ -61,10 +61,8 @@ def beam_search(
         # The best `beam` of the rest go on.
         totals = np.where(ends, -np.inf, totals)
         slots = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
-        slots = beside_their_parents(slots, np.take_along_axis(origins, slots, 1))
-        log_p, origins, tokens = (
-            np.take_along_axis(x, slots, 1) for x in (totals, origins, tokens)
-        )
+        slots = beside_their_parents(slots, picked(origins, slots))
+        log_p, origins, tokens = (picked(x, slots) for x in (totals, origins, tokens))
 
         # A sentence stops when its best prefix could not get into the n-best list even if
         # every further token were certain, or has fallen behind `beam` finished hypotheses.
@@ -88,16 +86,15 @@ def extend(
     count = min(beam + len(special.never) + 1, logits.shape[1])  # so that `beam` can go on
     best = to_numpy(np.concatenate(best_tokens(logits, count=count)))  # the one wait for a GPU
     steps, tokens = best.reshape(2, len(last), -1)
-    tokens = tokens.astype(int)
-    totals = np.repeat(log_p, count, axis=1) + np.where(
-        np.isin(tokens, special.never), -np.inf, steps
-    )
+    totals = np.repeat(log_p, count, axis=1) + steps
+    totals[np.isin(tokens, special.never)] = -np.inf
     order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]  # at most `beam` of them end
-    return [
-        np.take_along_axis(totals, order, 1),
-        order // count,
-        np.take_along_axis(tokens, order, 1),
-    ]
+    return [picked(totals, order), order // count, picked(tokens, order).astype(int)]
+
+
+def picked(x: Array, places: Array) -> Array:
+    """From each row of x, the elements at that row's places."""
+    return np.take_along_axis(x, places, axis=1)
 
 
 @replaceable
@@ -105,7 +102,7 @@ def best_tokens(logits: Array, *, count: int) -> tuple[Array, Array]:
     """The log-probabilities and ids of each row's `count` likeliest tokens, best first."""
     log_p, _ = rules.log_softmax(logits, axis=-1)
     ids = np.argsort(-logits, axis=-1, kind="stable")[:, :count]
-    return np.take_along_axis(log_p, ids, axis=-1), ids
+    return picked(log_p, ids), ids
 
 
 def distinct(ranked: list[Hypothesis], n: int, text_of: Callable[..., Any]) -> list[Hypothesis]:

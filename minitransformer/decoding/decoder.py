@@ -14,13 +14,6 @@ from ..nn.module import evaluating
 from ..support.backend import Array
 from ..support.slots import replaceable
 
-CARRY_THE_CACHE = (
-    nn.MultiheadAttention,
-    nn.blocks.Layer,
-    nn.TransformerEncoder,
-    nn.TransformerDecoder,
-)
-
 
 class Decoder:
     """Keeps each hypothesis's tokens so far, and the KV cache. A search needs only `step` and
@@ -82,7 +75,8 @@ class CachedDecoder(Decoder):
 def can_use_a_cache(model: nn.Module) -> bool:
     """False if some `forward` on the way does not name `cache`, and so expects whole prefixes."""
     below = getattr(model, "decoder", model).modules()
-    on_the_way = [module.forward for module in below if isinstance(module, CARRY_THE_CACHE)]
+    kinds = nn.MultiheadAttention | nn.blocks.Layer | nn.TransformerEncoder | nn.TransformerDecoder
+    on_the_way = [module.forward for module in below if isinstance(module, kinds)]
     on_the_way += [model.forward, getattr(model, "decode", model.forward)]
     return all(map(checks.takes_cache, on_the_way))
 

@@ -14,12 +14,10 @@ from .decoder import Decoder, survivors
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
     max_new_tokens: int = field(100, "stop after this many tokens", least=0)
-    temperature: float = field(1.0, "divides the logits; 0 takes the likeliest token", least=0)
-    top_k: int | None = field(None, "draw from only this many likeliest tokens", least=1)
-    top_p: float | None = field(
-        None, "and of those, the fewest that hold this probability", least=0, most=1
-    )
-    seed: int | None = field(None, "makes the draws repeat", least=0)
+    temperature: float = field(1.0, "divide the logits by this; 0 is greedy decoding", least=0)
+    top_k: int | None = field(None, "sample from only this many likeliest tokens", least=1)
+    top_p: float | None = field(None, "nucleus sampling: the probability to keep", least=0, most=1)
+    seed: int | None = field(None, "the random seed, which makes the text repeat", least=0)
 
     def __post_init__(self) -> None:
         validate(self)

@@ -96,16 +96,12 @@ def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
     model's own calls of `F.scaled_dot_product_attention`, and failing all of those, "softmax" has
     every softmax. Where the calls of a kind differ in shape, they come as a list.
     """
-    kinds: dict[int, str] = {}
+    kinds: Any = {x: "encoder" for x in model.modules() if isinstance(x, nn.MultiheadAttention)}
     for layer in model.modules():
         if isinstance(layer, LanguageModel):
-            kinds |= {
-                id(x): "decoder" for x in layer.modules() if isinstance(x, nn.MultiheadAttention)
-            }
-        if isinstance(layer, nn.MultiheadAttention):
-            kinds.setdefault(id(layer), "encoder")
+            kinds |= dict.fromkeys(kinds.keys() & layer.modules(), "decoder")
         elif isinstance(layer, nn.TransformerDecoderLayer):
-            kinds |= {id(layer.self_attn): "decoder", id(layer.multihead_attn): "cross"}
+            kinds |= {layer.self_attn: "decoder", layer.multihead_attn: "cross"}
     found: dict[str, list[np.ndarray]] = {}
 
     def observe(rule: Rule) -> Rule:
@@ -116,7 +112,7 @@ def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
                 q, k, _ = map(widen, arrays)
                 weights = rules.attention_weights(q, k, options["mask"])
             running = next((call.module for call in calls[::-1] if call.last == np.inf), None)
-            kind = "softmax" if rule is rules.softmax else kinds.get(id(running), "attention")
+            kind = "softmax" if rule is rules.softmax else kinds.get(running, "attention")
             found.setdefault(kind, []).append(backend.to_numpy(weights))
             return value, pullback
 

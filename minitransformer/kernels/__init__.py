@@ -10,41 +10,42 @@ from contextvars import ContextVar
 from typing import Any
 
 from .. import nn
+from ..support.backend import Array, on_gpu
 from ..support.slots import TWINS
-from . import layers, models
+from . import cpu, cuda, layers, models, vetting
 from .cpu import folding
-from .devices import KERNELS, kernel_for
-from .guard import STOCK, allows_twins, use_kernels
+from .guard import STOCK, allows_twins, enabled
+from .guard import use_kernels as use_kernels
 
-__all__ = ["KERNELS", "METHODS", "log", "use_kernels"]
+KERNELS = {"cpu": cpu.KERNELS, "cuda": cuda.KERNELS}  # the twins of rules
 
-METHODS = {
-    "Linear.forward": layers.linear_layer,
-    "MultiheadAttention.forward": layers.packed_attention,
-    "GroupedAttention.forward": layers.packed_attention,
-    "Transformer.loss": models.translation_loss,
-    "LanguageModel.loss": models.language_loss,
-    "CachedDecoder.next_logits": folding.next_logits,
-    "PromptDecoder.next_logits": models.last_logits,
-}
+# The twins of methods, each with the classes whose methods it stands in for.
 CLASSES = [owner for owner in STOCK if isinstance(owner, type)]
-# The classes whose methods a twin stands in for.
-SKIPPED: dict[str, Any] = {
-    **dict.fromkeys(["Transformer.loss", "LanguageModel.loss"], STOCK),
-    **dict.fromkeys(["CachedDecoder.next_logits", "PromptDecoder.next_logits"], CLASSES),
-    "MultiheadAttention.forward": [nn.MultiheadAttention, nn.Mask],
-    "GroupedAttention.forward": [nn.llama.GroupedAttention, nn.Mask],
-    "attention": [nn.Mask],
-    "label_smoothed_kl": [nn.losses.SmoothedTarget],
+METHODS: dict[str, tuple[Any, Any]] = {
+    "Linear.forward": (layers.linear_layer, []),
+    "MultiheadAttention.forward": (layers.packed_attention, [nn.MultiheadAttention, nn.Mask]),
+    "GroupedAttention.forward": (layers.packed_attention, [nn.llama.GroupedAttention, nn.Mask]),
+    "Transformer.loss": (models.translation_loss, STOCK),
+    "LanguageModel.loss": (models.language_loss, STOCK),
+    "CachedDecoder.next_logits": (folding.next_logits, CLASSES),
+    "PromptDecoder.next_logits": (models.last_logits, CLASSES),
 }
+RULES_SKIP: Any = {"attention": [nn.Mask], "label_smoothed_kl": [nn.losses.SmoothedTarget]}
 
 log: ContextVar[list[str] | None] = ContextVar("log", default=None)  # the names of those that ran
 
 
+def kernel_for(name: str, first: Array) -> Any:
+    """The CPU's kernel, or a GPU's if it was asked for or has proved right there."""
+    if not on_gpu(first):
+        return cpu.KERNELS.get(name)
+    may_run = enabled.get() or vetting.kernels_agree(first.device, first.dtype)
+    return cuda.KERNELS.get(name) if may_run else None
+
+
 def offer(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not allows_twins(SKIPPED.get(name, ())):
-        return NotImplemented
-    twin: Any = METHODS.get(name) or kernel_for(name, args[0])
+    twin, skipped = METHODS.get(name) or (None, RULES_SKIP.get(name, ()))
+    twin = allows_twins(skipped) and (twin or kernel_for(name, args[0]))
     result = twin(*args, **kwargs) if twin else NotImplemented
     if result is not NotImplemented and (names := log.get()) is not None:
         names.append(name)

@@ -60,6 +60,13 @@ class Config:
         if self.positions == "rotary" and self.d_model // self.heads % 2:
             raise InputError("rotary positions turn pairs, so a head's width must be even")
 
+    @property
+    def layer_options(self) -> dict[str, Any]:
+        """The arguments of each encoder or decoder layer."""
+        sizes = {"d_model": self.d_model, "nhead": self.heads, "dim_feedforward": self.d_ff}
+        rates = ("dropout", "attention_dropout", "activation_dropout")
+        return sizes | {x: getattr(self, x) for x in ("activation", "norm_first", "bias", *rates)}
+
     def check_for_translation(self) -> None:
         changed = [name for name in LANGUAGE_ONLY if getattr(self, name) != getattr(Config, name)]
         if changed := changed + ["rotary positions"] * (self.positions == "rotary"):

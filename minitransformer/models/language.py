@@ -69,17 +69,7 @@ class LanguageModel(nn.Module):
 
 def layer_of(c: Config) -> nn.Module:
     """An encoder layer, which under a causal mask is GPT-2's, with any of Llama's parts."""
-    layer: Any = nn.TransformerEncoderLayer(
-        c.d_model,
-        c.heads,
-        c.d_ff,
-        c.dropout,
-        c.activation,
-        norm_first=c.norm_first,
-        bias=c.bias,
-        attention_dropout=c.attention_dropout,
-        activation_dropout=c.activation_dropout,
-    )
+    layer: Any = nn.TransformerEncoderLayer(**c.layer_options)
     layer.norm1, layer.norm2 = norm_of(c), norm_of(c)
     if c.gated:
         layer.linear1 = nn.Linear(c.d_model, 2 * c.d_ff, c.bias)

@@ -21,19 +21,9 @@ class Transformer(nn.Module):
         c.check_for_translation()
 
         # 3.1 Encoder and decoder stacks. Pre-norm leaves their outputs to be normalised.
-        options: dict[str, Any] = {
-            "d_model": c.d_model,
-            "nhead": c.heads,
-            "dim_feedforward": c.d_ff,
-            "activation": c.activation,
-            "norm_first": c.norm_first,
-            "dropout": c.dropout,
-            "attention_dropout": c.attention_dropout,
-            "activation_dropout": c.activation_dropout,
-        }
         norms = [nn.LayerNorm(c.d_model) if c.norm_first else None for _ in range(2)]
-        encoder_layer = nn.TransformerEncoderLayer(**options)
-        decoder_layer = nn.TransformerDecoderLayer(**options)
+        encoder_layer = nn.TransformerEncoderLayer(**c.layer_options)
+        decoder_layer = nn.TransformerDecoderLayer(**c.layer_options)
         self.encoder = nn.TransformerEncoder(encoder_layer, c.encoder_layers, norms[0])
         self.decoder = nn.TransformerDecoder(decoder_layer, c.decoder_layers, norms[1])
         for module in self.modules():  # a stack starts as copies of one layer

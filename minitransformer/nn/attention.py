@@ -30,11 +30,7 @@ class MultiheadAttention(Module):
         *,
         batch_first: bool = True,
     ) -> None:
-        checks.expect(batch_first, "layers are always batch-first: (batch, length, features)")
-        checks.expect(
-            num_heads > 0 and embed_dim % num_heads == 0,
-            f"d_model ({embed_dim}) must divide by the number of heads ({num_heads})",
-        )
+        checks.heads(embed_dim, num_heads, batch_first)
         self.embed_dim, self.num_heads = embed_dim, num_heads
         self.dropout = checks.rate("the dropout rate", dropout)
         self.in_proj_weight = zeros(3 * embed_dim, embed_dim)

@@ -143,9 +143,8 @@ def binary_cross_entropy_with_logits(input: Any, target: Any, reduction: str = "
     (logits,) = checks.floats("binary_cross_entropy_with_logits", input)
     y = as_target(x := widen(logits), target)
     checks.expect(y.shape == x.shape, f"the target must have shape {x.shape}, not {y.shape}")
-    return narrow(
-        reduced(y * np.logaddexp(-x, 0) + (1 - y) * np.logaddexp(x, 0), reduction), logits
-    )
+    losses = y * np.logaddexp(-x, 0) + (1 - y) * np.logaddexp(x, 0)
+    return narrow(reduced(losses, reduction), logits)
 
 
 def as_target(x: Tensor, target: Any) -> Tensor:

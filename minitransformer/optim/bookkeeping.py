@@ -22,10 +22,8 @@ def groups_of(params: Params) -> dict[Tensor, dict[str, Any]]:
     groups: dict[Tensor, dict[str, Any]] = {}
     for item in params:
         group: dict[str, Any] = dict(item) if isinstance(item, dict) else {"params": [item]}
-        expect(
-            group.keys() - {"lr", "weight_decay"} == {"params"},
-            "a group holds 'params', and perhaps 'lr' and 'weight_decay'",
-        )
+        if group.keys() - {"lr", "weight_decay"} != {"params"}:
+            raise InputError("a group holds 'params', and perhaps 'lr' and 'weight_decay'")
         members = group.pop("params")
         group = {name: value for name, value in group.items() if value is not None}
         for x in [members] if isinstance(members, Tensor) else members:
@@ -44,10 +42,9 @@ def parse_state(
 
     def take(key: str, shape: tuple[int, ...]) -> np.ndarray:
         expect(key in arrays, f"the optimizer's state lacks {key}")
-        expect(
-            arrays[key].shape == shape, f"{key} must have shape {shape}, not {arrays[key].shape}"
-        )
-        return arrays.pop(key)
+        array = arrays.pop(key)
+        expect(array.shape == shape, f"{key} must have shape {shape}, not {array.shape}")
+        return array
 
     steps, state = int(take("steps", ())), {}
     for i, x in enumerate(parameters):

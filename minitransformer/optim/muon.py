@@ -48,9 +48,8 @@ class Muon(AdamW):
             ahead = grad + MOMENTUM * (mean - grad)  # Nesterov's look at the next mean
             step = orthogonalise(ahead.reshape(self.matrices[x], -1, x.shape[1]))
             x.data[...] *= 1 - rates[i] * decays[i]
-            x.data[...] -= (
-                rates[i] * ADAM_RMS * math.sqrt(max(step.shape[1:])) * step.reshape(x.shape)
-            )
+            size = rates[i] * ADAM_RMS * math.sqrt(max(step.shape[1:]))
+            x.data[...] -= size * step.reshape(x.shape)
 
         workers.current().map(update_matrix, [i for i, x in enumerate(live) if x in self.matrices])
         if rest := [

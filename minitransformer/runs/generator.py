@@ -38,13 +38,8 @@ class Generator:
         seed: int | None = None,
     ) -> list[str]:
         """Each prompt's continuation, without the prompt. The other prompts do not alter it."""
-        how = Sampling(
-            max_new_tokens=max_new_tokens,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
-        )
+        choice: Any = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        how = Sampling(max_new_tokens=max_new_tokens, seed=seed, **choice)
         ids = [x or [self.tokenizer.start] for x in self.encode(prompts, "prompt")]
         written: list[list[int]] = [[] for _ in ids]
         for row, token in self.draws(ids, how):

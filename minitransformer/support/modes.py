@@ -39,15 +39,9 @@ class Mode:
             while (item := await self.resuming(anext(items, end))) is not end:
                 yield item
 
-        wrapper: Any = (
-            generator
-            if inspect.isgeneratorfunction(f)
-            else coroutine
-            if inspect.iscoroutinefunction(f)
-            else async_generator
-            if inspect.isasyncgenfunction(f)
-            else function
-        )
+        wrapper: Any = generator if inspect.isgeneratorfunction(f) else function
+        if inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f):
+            wrapper = coroutine if inspect.iscoroutinefunction(f) else async_generator
         return cast(Function, functools.wraps(f)(wrapper))
 
     @types.coroutine

@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer import kernels
-from minitransformer.kernels import devices
-from minitransformer.kernels.cuda import launch, layers, vetting
+from minitransformer import explain, kernels
+from minitransformer.kernels import vetting
+from minitransformer.kernels.cuda import launch, layers
 from minitransformer.nn import functional as F
+from minitransformer.support import streams
 from minitransformer.support.modes import temporarily
-from minitransformer.support.slots import SLOTS
 
 from ..helpers import BATCH, assert_close, stepping
-
-pytestmark = pytest.mark.simulated
 
 X = np.array([[1.0, 2.0, 6.0]], np.float32)
 NORMED = (X - X.mean()) / np.sqrt(X.var() + 1e-5)
@@ -24,10 +22,8 @@ def comparisons(cuda_kernels, tmp_path, monkeypatch):
     """A card that was never used, with no flag given. Lists the dtype of each comparison."""
     made, first_wrong = [], vetting.first_wrong
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "new"))  # CuPy itself has read it already
-    monkeypatch.setattr(devices, "vetted", {})
-    monkeypatch.setattr(
-        vetting, "first_wrong", lambda pairs, dtype: made.append(dtype) or first_wrong(pairs, dtype)
-    )
+    monkeypatch.setattr(vetting, "vetted", {})
+    monkeypatch.setattr(vetting, "first_wrong", lambda x: made.append(x) or first_wrong(x))
     with mt.use_kernels(None):
         yield made
 
@@ -48,19 +44,21 @@ def plant_a_fault(monkeypatch):
     monkeypatch.setattr(layers, "launch", faulty)
 
 
+@pytest.mark.simulated
 def test_kernels_that_agree_run_with_no_flag_and_are_compared_once(comparisons, caplog):
     for _ in range(2):
-        devices.vetted.clear()  # as in a new process
+        vetting.vetted.clear()  # as in a new process
         out, ran = normalise()
         assert_close(out, np.maximum(NORMED, 0))
         assert ran == ["layer_norm", "activation"]
     assert comparisons == [np.float32] and not caplog.records
 
 
+@pytest.mark.simulated
 def test_one_wrong_kernel_turns_all_off_with_one_note(comparisons, monkeypatch, caplog):
     plant_a_fault(monkeypatch)
     for process in (1, 2):
-        devices.vetted.clear()
+        vetting.vetted.clear()
         for dtype in (np.float32, np.float32, np.float16):
             out, ran = normalise(dtype)
             assert_close(out, np.maximum(NORMED, 0), 1e-3)
@@ -69,6 +67,7 @@ def test_one_wrong_kernel_turns_all_off_with_one_note(comparisons, monkeypatch, 
     assert comparisons == [np.float32]
 
 
+@pytest.mark.simulated
 def test_the_flags_decide_without_a_comparison(comparisons, monkeypatch):
     plant_a_fault(monkeypatch)
     for on in (True, False):
@@ -78,6 +77,7 @@ def test_the_flags_decide_without_a_comparison(comparisons, monkeypatch):
     assert not comparisons
 
 
+@pytest.mark.simulated
 def test_a_step_takes_the_rules_after_a_wrong_kernel(comparisons, monkeypatch, caplog):
     plant_a_fault(monkeypatch)
     with stepping("cuda") as on_gpu, temporarily(kernels.log, ran := []):
@@ -87,10 +87,11 @@ def test_a_step_takes_the_rules_after_a_wrong_kernel(comparisons, monkeypatch, c
     assert not set(ran) & set(kernels.KERNELS["cuda"]) and len(caplog.records) == 1
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("name", kernels.KERNELS["cuda"])
 @pytest.mark.parametrize("fault", ["a wrong result", "no result", "an error"])
-def test_a_fault_in_any_kernel_is_found(cuda_kernels, name, fault):
-    kernel, rule = kernels.KERNELS["cuda"][name], SLOTS[name]
+def test_a_fault_in_any_kernel_is_found(cuda_kernels, name, fault, monkeypatch):
+    kernel = kernels.KERNELS["cuda"][name]
 
     def faulty(first, *rest, **options):
         if fault == "an error":
@@ -98,38 +99,56 @@ def test_a_fault_in_any_kernel_is_found(cuda_kernels, name, fault):
         first.reshape(-1)[::2] += 1 if fault == "a wrong result" else np.nan
         return kernel(first, *rest, **options)
 
-    with mt.use_kernels(False):
-        assert vetting.first_wrong({name: (faulty, rule)}, np.dtype(np.float32)) == name
+    monkeypatch.setattr(kernels.cuda, "KERNELS", {name: kernel})
+    assert vetting.first_wrong(np.dtype(np.float32)) == vetting.ALL_AGREE
+    kernels.cuda.KERNELS[name] = faulty
+    assert vetting.first_wrong(np.dtype(np.float32)) == name
 
 
-def test_a_wrong_gradient_is_found_when_the_value_is_right(cuda_kernels):
+@pytest.mark.simulated
+def test_a_wrong_gradient_is_found_when_the_value_is_right(cuda_kernels, monkeypatch):
     def faulty(*arrays):
         y, pullback = layers.linear(*arrays)
         return y, lambda grad: (pullback(grad)[0], *pullback(grad * 1.01)[1:])
 
-    with mt.use_kernels(False):
-        pairs = {"linear": (faulty, SLOTS["linear"])}
-        assert vetting.first_wrong(pairs, np.dtype(np.float32)) == "linear"
+    monkeypatch.setitem(kernels.KERNELS["cuda"], "linear", faulty)
+    assert vetting.first_wrong(np.dtype(np.float32)) == "linear"
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float64"])
+def test_right_kernels_pass_in_each_dtype(cuda_kernels, dtype):
+    assert vetting.first_wrong(np.dtype(dtype)) == vetting.ALL_AGREE
+
+
+@pytest.mark.simulated
+def test_the_comparison_leaves_the_callers_modes_and_random_stream_alone(comparisons):
+    state = streams.generator().bit_generator.state
+    with mt.no_grad(), explain.profile() as table:
+        normalise()
+    assert comparisons and streams.generator().bit_generator.state == state
+    assert {row["op"] for row in table} == {"layer_norm", "activation", "multiply"}
+
+
+@pytest.mark.simulated
 def test_the_verdict_is_for_one_card_version_source_and_dtype(cuda_kernels, monkeypatch):
     cupy, dtype = mt.support.backend.namespace("cuda"), np.dtype(np.float32)
-    files = {vetting.verdict_file([], x) for x in (dtype, dtype, np.dtype(np.float16))}
+    files = {vetting.verdict_file(x) for x in (dtype, dtype, np.dtype(np.float16))}
     for owner, name, value in [
         (cupy, "__version__", "99"),
         (cupy.cuda.runtime, "getDeviceProperties", lambda _: {"name": b"Another card"}),
         (launch, "source", lambda _: "// edited"),
     ]:
         monkeypatch.setattr(owner, name, value)
-        files.add(vetting.verdict_file([], dtype))
+        files.add(vetting.verdict_file(dtype))
     assert len(files) == 5
 
 
+@pytest.mark.simulated
 def test_a_verdict_that_is_damaged_or_cannot_be_kept_is_made_again(comparisons, tmp_path):
     normalise()
     (path,) = (tmp_path / "new").glob("minitransformer-*")
     for damage in (lambda: path.write_bytes(b"\xff"), lambda: (path.unlink(), path.mkdir())):
         damage()
-        devices.vetted.clear()
+        vetting.vetted.clear()
         assert normalise()[1] == ["layer_norm", "activation"]
     assert len(comparisons) == 3

@@ -95,9 +95,8 @@ def parse(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[st
     np.einsum(subscripts, *(np.zeros([int(n == 1) for n in shape]) for shape in shapes))
     left, arrow, output = subscripts.replace(" ", "").partition("->")
     written = left.split(",")
-    counts = [
-        len(shape) - len(x.replace("...", "")) for x, shape in zip(written, shapes, strict=True)
-    ]
+    named = [len(x.replace("...", "")) for x in written]
+    counts = [len(shape) - n for n, shape in zip(named, shapes, strict=True)]
     dots = "".join(chr(0x100 + i) for i in range(max(counts)))  # letters that no one can type here
     inputs = [x.replace("...", dots[len(dots) - n :]) for x, n in zip(written, counts, strict=True)]
     if not arrow:

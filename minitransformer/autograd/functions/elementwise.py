@@ -18,10 +18,7 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
     """Elements of x where `condition` holds, and of y elsewhere."""
     condition = raw(condition)
     device = backend.device_of(condition)
-    x, y = (
-        side if side.device == device or device == "cpu" else side.to(device)
-        for side in operands(x, y)
-    )
+    x, y = (side if device in ("cpu", side.device) else side.to(device) for side in operands(x, y))
     return apply(rules.where, x, y, condition=tensor(condition, device=x.device).data)
 
 
@@ -36,12 +33,8 @@ def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Tensor:
     """As in PyTorch, an element that equals a bound keeps its whole gradient."""
-    for bound, is_past in (
-        (a_min, np.less),
-        (min, np.less),
-        (a_max, np.greater),
-        (max, np.greater),
-    ):
+    lower, upper = [(x, np.less) for x in (a_min, min)], [(x, np.greater) for x in (a_max, max)]
+    for bound, is_past in (*lower, *upper):
         if bound is not None:
             a, bound = operands(a, bound)
             a = where(is_past(a, bound) | (bound != bound), bound, a)

@@ -1,5 +1,6 @@
 """Functions that work along an axis."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from ..dispatch import NUMPY, implements
 from ..rules import Result
 from ..tensor import Axis, Tensor, apply, axes_of, raw
 from .elementwise import where
-from .shapes import as_tensor, concatenate, moveaxis, take_along_axis
+from .shapes import as_tensor, concatenate, moveaxis, on_host, take_along_axis
 
 
 @implements(np.sum)
@@ -53,16 +54,9 @@ def var(
 
 
 @implements(np.std)
-def std(
-    a: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: int = 0,
-    keepdims: bool = False,
-) -> Tensor:
-    a = as_tensor(a, dtype, out)
-    return narrow(root(widen(a).var(axis, keepdims, ddof)), a)
+def std(a: Any, axis: Axis = None, dtype: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+    a = as_tensor(a, dtype)
+    return narrow(root(var(widen(a), axis, None, *args, **kwargs)), a)
 
 
 def root(x: Tensor, n: float = 2) -> Tensor:
@@ -136,10 +130,8 @@ for name in ("argmax", "argmin", "any", "all"):
     implements(getattr(np, name))(with_no_gradient(name))
 
 
-def on_the_host(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, b, *args, **kwargs: function(
-        *(backend.to_numpy(raw(x)) for x in (a, b)), *args, **kwargs
-    )
+def compare_on_host(function: Callable[..., Any], a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    return function(on_host(a), on_host(b), *args, **kwargs)
 
 
-NUMPY.update({function: on_the_host(function) for function in (np.allclose, np.array_equal)})
+NUMPY.update({f: functools.partial(compare_on_host, f) for f in (np.allclose, np.array_equal)})

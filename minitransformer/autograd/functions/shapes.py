@@ -79,10 +79,8 @@ def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
     sources, places = (normalize_axis_tuple(x, a.ndim) for x in (source, destination))
     if len(sources) != len(places):
         raise ValueError("moveaxis needs as many destinations as sources")
-    moved, rest = (
-        dict(zip(places, sources, strict=True)),
-        [i for i in range(a.ndim) if i not in sources],
-    )
+    moved = dict(zip(places, sources, strict=True))
+    rest = [i for i in range(a.ndim) if i not in sources]
     return a.transpose([moved[i] if i in moved else rest.pop(0) for i in range(a.ndim)])
 
 
@@ -190,16 +188,15 @@ def tile(A: Tensor, reps: Any) -> Tensor:
 def pad(array: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
     if mode != "constant":
         raise TypeError(f'only mode="constant" is supported, not {mode!r}')
-    widths, values = (
-        np.broadcast_to(x, (array.ndim, 2)) for x in (pad_width, np.asarray(constant_values))
-    )
-    xp = backend.namespace(array.device)
+    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    values = np.broadcast_to(constant_values, (array.ndim, 2)).tolist()
+
+    def border(axis: int, side: int) -> Array:
+        shape = (*array.shape[:axis], widths[axis][side], *array.shape[axis + 1 :])
+        return backend.namespace(array.device).full(shape, values[axis][side], array.dtype)
+
     for axis in range(array.ndim):
-        shapes = [(*array.shape[:axis], n, *array.shape[axis + 1 :]) for n in widths[axis].tolist()]
-        before, after = (
-            xp.full(*x, array.dtype) for x in zip(shapes, values[axis].tolist(), strict=True)
-        )
-        array = concatenate([before, array, after], axis)
+        array = concatenate([border(axis, 0), array, border(axis, 1)], axis)
     return array
 
 
@@ -216,9 +213,8 @@ def roll(a: Tensor, shift: Any, axis: Axis = None) -> Tensor:
     for steps, along in np.broadcast(shift, axis):
         along = normalize_axis_index(along, a.ndim)
         edge = -int(steps) % max(a.shape[along], 1)
-        a = concatenate(
-            [a[on_axis(along, slice(edge, None))], a[on_axis(along, slice(edge))]], along
-        )
+        head, tail = a[on_axis(along, slice(edge))], a[on_axis(along, slice(edge, None))]
+        a = concatenate([tail, head], along)
     return a
 
 
@@ -238,14 +234,9 @@ def triu(m: Tensor, k: int = 0) -> Tensor:
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
-    arr, indices = (
-        as_tensor(arr).reshape(-1) if axis is None else as_tensor(arr),
-        as_tensor(indices),
-    )
-    if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
-        raise ValueError(
-            f"the indices must be integers, with as many axes as the array, {arr.ndim}"
-        )
+    arr = as_tensor(arr).reshape(-1) if axis is None else as_tensor(arr)
+    if (indices := as_tensor(indices)).ndim != arr.ndim or indices.dtype.kind not in "iu":
+        raise ValueError(f"the indices must be integers, with {arr.ndim} axes as the array has")
     index: list[Any] = list(np.indices(arr.shape, sparse=True))
     index[normalize_axis_index(axis or 0, arr.ndim)] = indices
     return arr[tuple(index)]

@@ -4,22 +4,15 @@ Each Python file allocates the outputs and launches the kernels of the .cu files
 Matrix products stay with cuBLAS.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from . import attention, layers, loss, optim
 
-KERNELS: dict[str, Callable[..., Any]] = {
-    "linear": layers.linear,
-    "embedding": layers.embedding,
-    "layer_norm": layers.layer_norm,
-    "dropout": layers.dropout,
-    "add_dropout": layers.add_dropout,
-    "activation": layers.activation,
-    "attention": attention.attention,
-    "multi_head_attention": attention.multi_head_attention,
-    "label_smoothed_kl": loss.label_smoothed_kl,
-    "adam_for_each": optim.adam_for_each,
-    "squared_norm": optim.squared_norm,
-    "pack": optim.pack,
-}
+TWINS: list[Any] = [
+    *(layers.linear, layers.embedding, layers.layer_norm),
+    *(layers.dropout, layers.add_dropout, layers.activation),
+    *(attention.attention, attention.multi_head_attention),
+    loss.label_smoothed_kl,
+    *(optim.adam_for_each, optim.squared_norm, optim.pack),
+]
+KERNELS = {twin.__name__: twin for twin in TWINS}

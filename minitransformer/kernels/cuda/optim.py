@@ -62,14 +62,7 @@ def adam_for_each(*weights: Array, updates: list[Update], **shared: Any) -> Any:
         (u.lr / (1 - beta1**u.step), math.sqrt(1 - beta2**u.step), 1 - u.lr * u.weight_decay)
         for u in updates
     ]
-    launch_over(
-        "adam",
-        weights,
-        *map(addresses, (grads, means, squares)),
-        factors=xp.asarray(np.array(factors, wide)),
-        scale=xp.asarray(shared["scale"], wide),
-        mean_rate=1 - beta1,
-        square_rate=1 - beta2,
-        eps=shared["eps"],
-    )
+    given = {"factors": xp.asarray(factors, wide), "scale": xp.asarray(shared["scale"], wide)}
+    given |= {"mean_rate": 1 - beta1, "square_rate": 1 - beta2, "eps": shared["eps"]}
+    launch_over("adam", weights, *map(addresses, (grads, means, squares)), **given)
     return None
