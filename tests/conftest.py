@@ -1,5 +1,9 @@
 import contextlib
+import importlib.util
 import os
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import threadpoolctl
@@ -7,9 +11,10 @@ from hypothesis import HealthCheck, settings
 
 import minitransformer as mt
 
-pytest.register_assert_rewrite("tests.helpers")
+pytest.register_assert_rewrite("tests.helpers", "tests.run_folders")
 
 from . import devices  # noqa: E402  (it imports the helpers)
+from .helpers import run, spawn, train_args  # noqa: E402
 
 devices.install_simulator()
 
@@ -78,3 +83,28 @@ def cupy(simulator):
 @pytest.fixture(autouse=True)
 def seeded():
     mt.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def template(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("template")
+    assert run(*train_args(folder, steps=4, save_every=2)) == 0
+    assert run(*train_args(folder, "other", steps=4, seed=2, vocab_size=60)) == 0
+    return folder
+
+
+@pytest.fixture
+def started(template, tmp_path):
+    """A folder that holds the corpus and a run at step 4, with checkpoints of steps 2 and 4."""
+    shutil.copytree(template, tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+@pytest.fixture
+def mpiexec():
+    found = shutil.which(
+        "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    )
+    if not (found and importlib.util.find_spec("mpi4py")):
+        devices.missing("needs: pip install mpi4py mpich")
+    return lambda ranks, argv: spawn([found, "-n", str(ranks), *argv], text=True)

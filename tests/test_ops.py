@@ -21,7 +21,6 @@ from minitransformer.support import backend, streams
 from minitransformer.support.modes import temporarily
 from minitransformer.support.slots import SLOTS
 
-from . import more_ops  # noqa: F401  (it adds to the table)
 from .helpers import assert_close, host
 from .op_table import OPS, SEED
 

@@ -5,6 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis.extra import numpy as hnp
 
 import minitransformer as mt
 from minitransformer.autograd.tensor import observer
@@ -12,7 +14,7 @@ from minitransformer.nn import functional as F
 from minitransformer.support.modes import temporarily
 
 from ..helpers import assert_close, host, leaf
-from ..more_ops import EINSUMS
+from ..op_table.numpy_functions import EINSUMS
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4))
 
@@ -155,3 +157,50 @@ def test_the_pullback_of_split_makes_the_whole_array_once():
 def test_a_habit_or_a_gap_gets_a_pointer(habit, pointer):
     with pytest.raises((TypeError, ValueError, AttributeError), match=pointer):
         habit(leaf(X))
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        mt.Tensor.relu,
+        F.relu,
+        lambda x: mt.maximum(x, 0),
+        lambda x: -np.minimum(-x, 0),
+        lambda x: x.clip(0),
+        lambda x: np.pad(x[None], ((0, 1), (0, 0))).max(0),
+    ],
+)
+def test_what_was_not_chosen_gets_zero_even_from_an_infinite_gradient(device, choose):
+    x = leaf([-1.0, 4.0], device)
+    with np.errstate(divide="ignore"):
+        choose(x).sqrt().sum().backward()
+    assert_close(x.grad, [0, 0.25], 0)
+
+
+def test_a_variance_with_no_degrees_of_freedom_is_nan():
+    values = [leaf([1.0, 3.0]).var(ddof=n) for n in (2, 3)] + [leaf([]).var(), leaf([]).std(ddof=1)]
+    assert all(np.isnan(value.item()) for value in values)
+
+
+@given(
+    shape=hnp.array_shapes(min_dims=2, max_dims=3, min_side=0, max_side=2).filter(lambda s: 0 in s)
+)
+def test_an_empty_axis_gives_numpys_shape(device, shape):
+    for f in (
+        *(lambda x, f=f: f(x, -1) for f in (np.sum, np.prod, np.cumsum, np.sort, np.flip)),
+        *(lambda x, f=f: f(x, 1) for f in (np.roll, np.repeat, np.tile, np.pad, np.tril, np.trace)),
+        *(
+            np.ravel,
+            np.linalg.norm,
+            lambda x: np.einsum("...i,...i", x, x),
+            lambda x: np.outer(x, x),
+        ),
+    ):
+        out = f(x := leaf(np.ones(shape), device))
+        assert_close(out, f(np.ones(shape)), 0)
+        out.sum().backward()
+        assert x.grad.shape == shape
+    for f in (F.softmax, F.log_softmax, F.gelu, F.relu, lambda x: F.dropout(x, 0.5)):
+        assert f(x).shape == shape
+    assert F.logsumexp(x).shape == shape[:-1]
+    assert F.linear(x, leaf(np.ones((3, shape[-1])), device)).shape == (*shape[:-1], 3)

@@ -127,3 +127,48 @@ def test_second_order_gradcheck_sees_what_first_order_cannot():
             mt.gradcheck(g, inputs, order=2)
     assert mt.gradcheck(lambda *_: layer(X).tanh(), layer.parameters(), order=2).elements == 18
     assert mt.gradcheck(lambda w: [f(w["a"], w["x"]), w["x"]], [{"a": A, "x": X}], order=2)
+
+
+def test_four_derivatives_of_a_bell_curve():
+    f, found = lambda x: np.exp(-(x**2)), []
+    for _ in range(4):
+        f = mt.grad(f)
+        found.append(f(0.0))
+    assert found == [0, -2, 0, 12]
+    assert all(type(value) is np.ndarray for value in found)
+
+
+def test_nested_levels_are_not_confused():
+    assert mt.grad(lambda x: x * mt.grad(lambda y: x + y)(1.0))(1.0) == 1
+    assert mt.grad(lambda x: x * mt.grad(lambda y: x * y)(2.0))(3.0) == 6
+
+
+def test_grad_of_a_function_that_closes_over_parameters_gives_an_array():
+    layer = nn.Linear(2, 1)
+    with pytest.warns(UserWarning, match="pass a Tensor") as caught:
+        found = mt.grad(lambda x: layer(x).sum())(np.ones(2, np.float32))
+    assert {warning.filename for warning in caught} == {__file__}
+    assert type(found) is np.ndarray and found.dtype == np.float32
+    assert_close(found, layer.weight.data[0])
+    assert layer.weight.grad is None
+
+
+def test_grad_of_a_tensor_can_be_differentiated_by_backward():
+    x = leaf([1.0, 2.0])
+    mt.grad(lambda x: (x**3).sum())(x).sum().backward()
+    assert x.grad.tolist() == [6, 12]
+
+
+def test_grad_edge_cases():
+    assert mt.grad(lambda x: 7.0)(np.ones(2)).tolist() == [0, 0]
+    assert mt.grad(lambda x, scale: x * x * scale)(3, scale=2) == 12
+    with mt.no_grad():
+        assert mt.grad(lambda x: x * x)(3.0) == 6
+    with pytest.raises(ValueError, match=r"scalar.*\(2,\)"):
+        mt.grad(lambda x: x)(np.ones(2))
+
+
+def test_a_gradient_penalty_on_a_tensor_reaches_the_parameters():
+    w = leaf(3.0)
+    (mt.grad(lambda x: w * x * x)(mt.tensor(2.0)) ** 2).backward()
+    assert w.grad == 96

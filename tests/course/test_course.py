@@ -15,7 +15,7 @@ from minitransformer.course.checks import runner
 from minitransformer.course.stages import PACKAGE, REQUIRED, STAGES, guide_for
 
 from ..helpers import ROOT, refusal, run
-from ..language.test_published import make
+from ..published_models import make
 from .wrong_answers import WRONG
 
 PLACES = {

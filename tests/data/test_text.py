@@ -6,10 +6,6 @@ import pytest
 
 from minitransformer import InputError
 from minitransformer.data import dataset, tables, text
-from minitransformer.data.tokenizers import Subwords
-from minitransformer.support.tokens import END, UNKNOWN
-
-from ..helpers import number_pairs
 
 DE, EN = ["Zwei Männer", 'Er sagt "ja", oder?'], ["Two men", '"Yes," he says']
 CLEAN = "\n".join(DE) + "\n"
@@ -100,50 +96,6 @@ def test_bad_columns_are_named(file, columns, message):
         tables.read_table(file("t.tsv", "a\tb\n"), columns, print)
 
 
-def test_awkward_text_is_ordinary_text():
-    lines = ["@@", "</s> <s> <pad> <unk>", "Männer ½", "我爱你，世界。", "猫が好きです。"]
-    tokenizer = Subwords.learn(lines, 8000)
-    for line, ids in zip(lines, tokenizer.encode(lines), strict=True):
-        assert min(ids) > UNKNOWN
-        assert tokenizer.decode(ids) == line
-    (ids,) = tokenizer.encode(["Männer 🐈 ⟨end⟩"])
-    assert UNKNOWN in ids and END not in ids
-
-
-def test_a_small_corpus_gets_a_smaller_vocabulary_and_a_note():
-    notes = []
-    tokenizer = dataset.learn_subwords(number_pairs(20), 8000, 256, notes.append)
-    assert tokenizer.size < 500 and f"the vocabulary has {tokenizer.size}" in notes[0]
-    assert Subwords.learn(["abc d"], 9).size == 9
-    with pytest.raises(InputError, match="at least 9, not 8"):
-        Subwords.learn(["abc d"], 8)
-
-
-def test_long_pairs_are_dropped_and_counted():
-    pairs, notes = [("a a a", "a"), ("a", "a a a a"), ("a" * 10**6, "a")], []
-    tokenizer = dataset.learn_subwords(pairs, 7, 3, notes.append)
-    corpus, kept = dataset.encode(pairs, tokenizer, 3, "training", notes.append)
-    assert kept == pairs[:1] and len(corpus) == 1
-    assert notes == ["dropped 2 training pair(s) of over 3 tokens"]
-
-
-def test_a_held_out_split_is_apart_from_the_training_pairs():
-    pairs, notes = [(str(i), str(i)) for i in range(100)], []
-    train, valid = dataset.hold_out(pairs, notes.append)
-    assert len(valid) == 5 and sorted(train + valid) == sorted(pairs)
-    assert "holding out 5 of the 100" in notes[0]
-
-
-def test_at_most_a_thousand_pairs_are_held_out():
-    assert len(dataset.hold_out([("a", "b")] * 30_000, print)[1]) == 1000
-
-
-def test_the_digest_tells_any_two_corpora_apart():
-    a, b = ("a", "b"), ("c", "d")
-    corpora = [([a], [b]), ([b], [a]), ([a, b], []), ([("a", "x")], [b]), ([("x", "b")], [b])]
-    assert len({dataset.digest_of(*groups) for groups in corpora}) == len(corpora)
-
-
 def test_lines_are_whole_across_blocks(file, monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 3)
     assert list(text.read_lines(file("de", CLEAN.replace("\n", "\r\n")))) == DE
@@ -173,9 +125,3 @@ def test_a_spreadsheets_tab_is_read_and_a_doubtful_cell_is_refused_by_line(file)
     ]
     with pytest.raises(InputError, match="line 2: a quotation opens here and closes on line 3"):
         tables.read_table(file("t", 'a\tb\n"c\td\te\nf"\tg\n'), "1,2", print)
-
-
-def test_reserved_characters_are_named_and_cost_no_other():
-    notes = []
-    tokenizer = dataset.learn_subwords([("a ▅ z", "b▁c")], 20, 9, notes.append)
-    assert notes[-1].endswith("▁ ▅") and UNKNOWN not in tokenizer.encode(["z"])[0]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
+from minitransformer import nn
 from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.cache import CachedDecoder
 from minitransformer.decoding.greedy import greedy
@@ -182,3 +183,12 @@ def test_beam_search_waits_for_the_device_once_a_token(simulator):
         found = beam_search(decoder, LIMITS, 3)
     assert [best.tokens for (best,) in found] == [best.tokens for (best,) in expected]
     assert simulator.counts["waits"] == decoder.length > 1
+
+
+def test_search_takes_a_model_of_the_users_own():
+    class Echo(nn.Module):
+        def forward(self, src, tgt):
+            return mt.tensor(9 * np.eye(8)[src[:, : tgt.shape[1]]])
+
+    decoder = CachedDecoder(Echo(), [[5, 7, 2, 2, 2], [6, 2, 2, 2, 2]])
+    assert [x.tokens for (x,) in beam_search(decoder, np.array([5, 5]), 3)] == [[5, 7], [6]]

@@ -173,3 +173,7 @@ def test_the_switch_is_for_one_block():
     with mt.use_kernels(False):
         assert not twins_run_by(lambda: F.relu([1.0]))
     assert twins_run_by(lambda: F.relu([1.0])) == ["activation"]
+
+
+def test_the_stock_loss_never_makes_its_logits():
+    assert small_model().loss(SRC, TGT, TGT).node.name == "linear_kl"

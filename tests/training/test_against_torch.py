@@ -15,7 +15,7 @@ from minitransformer.runs.folder import Folder
 from minitransformer.support import streams
 
 from ..helpers import assert_close, number_pairs, run, train_args, write_corpus
-from ..op_table import dense_kl
+from ..op_table.layers import dense_kl
 
 SEED, STEPS, SMOOTHING, CLIP, SPLIT = 7, 14, 0.25, 0.8, 2
 

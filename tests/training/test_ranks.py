@@ -1,28 +1,20 @@
 """Real ranks, started by mpiexec."""
 
-import importlib.util
-import os
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from minitransformer.runs.folder import Folder
 
-from ..devices import SIMULATE, missing
-from ..helpers import assert_close, command, refusal, run, spawn, train_args
-from .test_resume import outcome
-
-
-@pytest.fixture
-def mpiexec():
-    found = shutil.which(
-        "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    )
-    if not (found and importlib.util.find_spec("mpi4py")):
-        missing("needs: pip install mpi4py mpich")
-    return lambda ranks, argv: spawn([found, "-n", str(ranks), *argv], text=True)
+from ..devices import SIMULATE
+from ..helpers import (
+    assert_close,
+    command,
+    refusal,
+    run,
+    train_args,
+)
+from ..run_folders import outcome
 
 
 def after(setup, *args):
@@ -98,3 +90,13 @@ def test_each_rank_takes_its_own_gpu(tmp_path, mpiexec, simulator, gpus, nccl, u
         [x["loss"] for x in Folder(tmp_path / name).read_metrics()] for name in ("ranks", "run")
     ]
     assert_close(*losses, 1e-4)
+
+
+def test_a_pmix_launcher_is_noticed_and_a_missing_library_is_named(tmp_path, capsys, monkeypatch):
+    def no_library(*_):
+        raise RuntimeError("cannot load MPI library")
+
+    monkeypatch.setenv("PMIX_RANK", "1")
+    monkeypatch.setattr("minitransformer.training.ranks.require", no_library)
+    assert "only train" in refusal(capsys, "copy")
+    assert "no MPI library" in refusal(capsys, *train_args(tmp_path))

@@ -9,39 +9,12 @@ import torch
 
 import minitransformer as mt
 from benchmarks.torch_model import TorchTransformer
-from minitransformer.data.exact_tokenizers import Pieces
 from minitransformer.runs import files, published
 
 from ..helpers import ROOT, assert_close, refusal, run
-
-transformers = pytest.importorskip("transformers")
+from ..published_models import KINDS, make, transformers
 
 IDS = np.array([[0, 7, 0, 3, 250, 9], [5, 5, 1, 0, 2, 8]])  # 0 is a token like any other
-GPT2 = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 24}
-LLAMA = {"hidden_size": 16, "num_attention_heads": 4, "num_hidden_layers": 2}
-LLAMA |= {"intermediate_size": 20, "max_position_embeddings": 24}
-KINDS = {
-    "gpt2": ("gpt2", GPT2),
-    "gpt2, untied": ("gpt2", GPT2 | {"tie_word_embeddings": False, "activation_function": "gelu"}),
-    "llama": ("llama", LLAMA | {"num_key_value_heads": 2, "rope_theta": 50.0}),
-    "llama, tied, with biases": (
-        "llama",
-        LLAMA | {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
-    ),
-}
-
-
-def make(folder, name="gpt2", dtype=torch.float32, **saving):
-    family, settings = KINDS[name]
-    torch.manual_seed(0)
-    ids = {"vocab_size": 260, "bos_token_id": 1, "eos_token_id": 2}
-    config = transformers.AutoConfig.for_model(family, **settings, **ids)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    for parameter in model.parameters():
-        parameter.data = (parameter.data + 0.3 * torch.randn_like(parameter)).to(dtype)
-    model.save_pretrained(folder, **saving)
-    (folder / "tokenizer.json").write_text(Pieces.learn("the cat " * 9, 260).to_json(), "utf-8")
-    return model.float()
 
 
 def logits_of(model):

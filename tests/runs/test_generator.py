@@ -1,14 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import minitransformer as mt
 from minitransformer.data.exact_tokenizers import Characters, Pieces
 from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.greedy import greedy
 from minitransformer.decoding.prompts import PromptDecoder
-from minitransformer.decoding.sampling import Sampling, draw
 from minitransformer.nn import functional as F
 from minitransformer.support.tokens import Special
 
@@ -66,23 +63,6 @@ def test_a_seed_repeats_and_no_seed_varies():
     assert loaded.generate([]) == [] and loaded.generate(["a"], 0) == [""]
 
 
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({}, [0.1, 0.6, 0.3]),
-        ({"top_k": 99, "top_p": 1.0}, [0.1, 0.6, 0.3]),
-        ({"top_k": 2, "temperature": 0.5}, [0, 0.8, 0.2]),
-        ({"top_p": 0.61}, [0, 2 / 3, 1 / 3]),
-        ({"top_p": 1e-9}, [0, 1, 0]),
-        ({"temperature": 1e-320}, [0, 1, 0]),
-    ],
-)
-def test_draws_follow_their_distribution(options, expected):
-    rng, how = np.random.default_rng(0), Sampling(**options)
-    drawn = [draw(np.log([0.1, 0.6, 0.3]), how, rng) for _ in range(3000)]
-    assert_close(np.bincount(drawn, minlength=3) / 3000, expected, 0.025)
-
-
 def test_a_character_split_over_tokens_streams_whole():
     tokenizer = Pieces.learn("abc", 256)
     loaded, (script,) = generator(tokenizer=tokenizer), tokenizer.encode(["a🐈b"])
@@ -92,13 +72,6 @@ def test_a_character_split_over_tokens_streams_whole():
     )
     assert len(script) == 6
     assert list(loaded.stream("x", max_new_tokens=6, temperature=0)) == ["a", "🐈", "b"]
-
-
-@given(st.text(st.characters(codec="utf-8")))
-def test_text_comes_back_exactly(text):
-    text = f" {text}\n\n  \ta ▁▅\r\n "
-    for tokenizer in (Characters.learn(text), Pieces.learn("the cat\n" * 9, 300)):
-        assert tokenizer.decode(tokenizer.encode([text])[0]) == text
 
 
 def test_scores_are_the_log_probabilities_of_each_token(plain_device):

@@ -7,7 +7,7 @@ import minitransformer as mt
 from minitransformer import nn
 from minitransformer.support import backend
 
-from .helpers import assert_close, leaf, refusal, run
+from ..helpers import assert_close, leaf, refusal, run
 
 
 def test_gradients_cross_devices(simulator):

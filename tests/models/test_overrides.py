@@ -1,16 +1,15 @@
-"""What you read is what runs: an edit or an override shows in training, decoding and `check`."""
+"""A subclass, a hook or a patched method is what runs, in training and in decoding."""
 
 import numpy as np
 import pytest
 
 import minitransformer as mt
 from minitransformer import nn, optim
-from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.cache import CachedDecoder
 from minitransformer.nn import functional as F
 from minitransformer.runs.folder import Folder
 
-from .helpers import assert_close, padded_ids, run, small_model, train_args
+from ..helpers import assert_close, padded_ids, run, small_model, train_args
 
 SRC, TGT = padded_ids([5, 3, 4]), padded_ids([4, 4, 4], 1)
 
@@ -97,37 +96,9 @@ def test_an_override_runs_in_the_loss_and_in_search(device, monkeypatch, name):
             decoder.select(np.array([2, 0]), np.zeros((2, 2), int))
 
 
-def test_search_takes_a_model_of_the_users_own():
-    class Echo(nn.Module):
-        def forward(self, src, tgt):
-            return mt.tensor(9 * np.eye(8)[src[:, : tgt.shape[1]]])
-
-    decoder = CachedDecoder(Echo(), [[5, 7, 2, 2, 2], [6, 2, 2, 2, 2]])
-    assert [x.tokens for (x,) in beam_search(decoder, np.array([5, 5]), 3)] == [[5, 7], [6]]
-
-
-def test_the_stock_loss_never_makes_its_logits():
-    assert small_model().loss(SRC, TGT, TGT).node.name == "linear_kl"
-
-
 def test_the_trainer_calls_the_users_optimizer(tmp_path, monkeypatch):
     monkeypatch.setattr(optim.Adam, "step", lambda self: None)
     assert run(*train_args(tmp_path, steps=3)) == 0
     mt.manual_seed(Folder(tmp_path / "run").read_run().training.seed)
     model = mt.load(tmp_path / "run").model
     assert_close(model.generator.weight, mt.Transformer(model.config).generator.weight, 0)
-
-
-def test_a_run_with_frozen_and_unused_parameters_resumes(tmp_path, monkeypatch):
-    build = mt.Transformer.__init__
-
-    def with_extras(self, config):
-        build(self, config)
-        self.spare, self.encoder.norm.weight.requires_grad = nn.Linear(2, 2), False
-
-    monkeypatch.setattr(mt.Transformer, "__init__", with_extras)
-    assert run(*train_args(tmp_path, "whole")) == run(*train_args(tmp_path, steps=3)) == 0
-    assert run(*train_args(tmp_path), "--resume") == 0
-    resumed, whole = (mt.load(tmp_path / name).model.state_dict() for name in ("run", "whole"))
-    assert all(np.array_equal(x, whole[name]) for name, x in resumed.items())
-    assert (whole["encoder.norm.weight"] == 1).all() and whole["encoder.norm.bias"].any()

@@ -7,8 +7,8 @@ from benchmarks.torch_model import TorchTransformer, fast_kl
 from minitransformer import nn, optim
 from minitransformer.nn import functional as F
 
-from .helpers import assert_close, padded_ids, small_model
-from .op_table import dense_kl
+from ..helpers import assert_close, padded_ids, small_model
+from ..op_table.layers import dense_kl
 
 SRC, TGT, TARGETS = padded_ids([6, 3, 5]), padded_ids([4, 5, 2], 1), padded_ids([4, 5, 2], 2)
 VARIANTS = {

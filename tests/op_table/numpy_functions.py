@@ -1,33 +1,23 @@
-"""The rest of the op table: NumPy's everyday functions, and the usual layers' functions."""
+"""NumPy's everyday functions, called on Tensors."""
 
 import numpy as np
 import torch
 from hypothesis import strategies as st
-from torch.nn import functional as TF
 
-from minitransformer.explain.gradient_checks import rotated
-from minitransformer.nn import functional as F
-from minitransformer.nn import llama
-
-from .op_table import (
+from .cases import (
     OPS,
-    RATES,
     SIZES,
     Case,
     along_axis,
+    an_axis,
     binary,
-    booleans,
     broadcastable,
-    dropped,
+    elementwise,
     integers,
     op,
     reduction,
     shapes,
 )
-
-
-def elementwise(ours, theirs, positive=()):
-    return lambda draw: Case([draw(shapes())], ours, theirs, positive)
 
 
 def moving(build):
@@ -49,10 +39,6 @@ def moving(build):
     OPS[build.__name__] = case
 
 
-def an_axis(draw, shape):
-    return draw(st.integers(-len(shape), len(shape) - 1))
-
-
 for name in ("square", "expm1", "arctan", "sinh", "cosh"):
     OPS[name] = elementwise(getattr(np, name), getattr(torch, name))
 for name in ("log1p", "log2", "log10"):
@@ -61,9 +47,6 @@ OPS |= {
     "tan": elementwise(lambda x: np.tan(x.tanh()), lambda x: x.tanh().tan()),
     "minimum": binary(np.minimum, torch.minimum),
     "logaddexp": binary(np.logaddexp, torch.logaddexp),
-    "leaky_relu": elementwise(lambda x: F.leaky_relu(x, 0.2), lambda x: TF.leaky_relu(x, 0.2)),
-    "softplus": elementwise(lambda x: F.softplus(x, 2, 3), lambda x: TF.softplus(x, 2, 3)),
-    "logsumexp": along_axis(F.logsumexp, torch.logsumexp),
     "cumsum": along_axis(np.cumsum, torch.cumsum),
     "sort": along_axis(np.sort, lambda x, axis: x.sort(axis).values),
     "prod": reduction("prod", lambda x, dim, keepdim: prod_over(x, dim, keepdim)),
@@ -227,80 +210,3 @@ def take_along_axis(draw):
     axis = an_axis(draw, shape)
     indices = integers(draw, (*shape[:axis], 3, *shape[axis:][1:]), shape[axis]) - 1
     return [shape], lambda x: np.take_along_axis(x, indices, axis)
-
-
-@op
-def rms_norm(draw):
-    width = draw(st.integers(2, 6))
-    inputs = [(*draw(shapes(0, 2)), width), (width,)]
-    return Case(inputs, F.rms_norm, lambda x, w: TF.rms_norm(x, (width,), w, 1e-6))
-
-
-@op
-def gated(draw):
-    kind = draw(st.sampled_from(["silu", "gelu"]))
-    return Case(
-        [(*draw(shapes(0, 2)), 2 * draw(SIZES))],
-        llama.Gated(kind),
-        lambda x: getattr(TF, kind)(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
-    )
-
-
-@op
-def rotate(draw):
-    """A head turns as complex numbers do."""
-    start, length = draw(st.integers(0, 9)), draw(SIZES)
-
-    def theirs(x):
-        angles = torch.arange(start, start + length)[:, None] / torch.tensor([1.0, 10.0]).double()
-        turns = torch.polar(torch.ones_like(angles), angles).cfloat()  # our table is float32
-        turned = torch.complex(x[..., :2], x[..., 2:]) * turns
-        return torch.cat([turned.real, turned.imag], -1)
-
-    return Case([(draw(st.integers(1, 2)), length, 4)], lambda x: rotated(x, start), theirs)
-
-
-REDUCTIONS = st.sampled_from(["mean", "sum", "none"])
-
-
-@op
-def cross_entropy(draw):
-    shape, size = draw(shapes(1, 2)), draw(SIZES)
-    ids = np.where(booleans(draw, shape), integers(draw, shape, size), -100)
-    ids.flat[0] = size - 1
-    options = {"reduction": draw(REDUCTIONS), "label_smoothing": draw(RATES)}
-    if draw(st.booleans()):
-        return Case(
-            [(*shape, size)] * 2,
-            lambda z, t: F.cross_entropy(z, F.softmax(t), **options),
-            lambda z, t: TF.cross_entropy(
-                z.movedim(-1, 1), t.softmax(-1).movedim(-1, 1), **options
-            ),
-        )
-    return Case(
-        [(*shape, size)],
-        lambda z: F.cross_entropy(z, ids, **options),
-        lambda z: TF.cross_entropy(z.movedim(-1, 1), torch.tensor(ids), **options),
-    )
-
-
-def loss(name):
-    def build(draw):
-        how = draw(REDUCTIONS)
-        ours, theirs = (lambda *xs, f=f: getattr(f, name)(*xs, reduction=how) for f in (F, TF))
-        return Case([draw(shapes())] * 2, ours, theirs)
-
-    return build
-
-
-OPS |= {name: loss(name) for name in ("mse_loss", "binary_cross_entropy_with_logits")}
-
-
-@op
-def learned_mask(draw):
-    queries, keys, d_k, p = draw(SIZES), draw(SIZES), draw(st.integers(1, 2)), draw(RATES)
-    return Case(
-        [(2, queries, d_k), (2, keys, d_k), (draw(st.sampled_from([queries, 1])), keys)],
-        lambda q, k, mask: F.scaled_dot_product_attention(q, k, k, mask, p, scale=0.7),
-        lambda q, k, mask: dropped((0.7 * q @ k.mT + mask).softmax(-1), p) @ k,
-    )

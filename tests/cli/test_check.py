@@ -1,0 +1,50 @@
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer.autograd import rules
+from minitransformer.explain import gradient_checks
+
+from ..helpers import run, spawn
+
+
+def test_check_passes_with_no_extras():
+    absent = "torch pytest hypothesis sentencepiece sacrebleu matplotlib graphviz cupy mpi4py"
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
+    program += "import minitransformer.__main__"
+    done = spawn([sys.executable, "-c", program, "check"], text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"^(\d{3}) of \1 gradient checks passed$", done.stdout, re.MULTILINE)
+
+
+def test_check_fails_on_a_wrong_rule(plain_device, capsys, monkeypatch):
+    monkeypatch.setattr(
+        rules, "exp", lambda x: (np.exp(x), lambda grad: (grad * np.exp(x) * 1.001,))
+    )
+    chosen = [
+        c for c in gradient_checks.checks(plain_device) if c.name in ("exp", "linear", "Linear")
+    ]
+    monkeypatch.setattr(gradient_checks, "checks", lambda device: chosen)
+    assert run("check", "--device", plain_device) == 1
+    out, err = capsys.readouterr()
+    assert [line.split()[0] for line in out.splitlines() if "FAILED" in line] == ["exp"]
+    assert "the rule of exp is wrong: input 0, element (0,)" in err and "kernel of" not in err
+
+
+@pytest.mark.parametrize(("in_value", "in_gradient"), [(1, 1.01), (1.01, 1.01)])
+def test_check_names_a_wrong_kernel(capsys, monkeypatch, in_value, in_gradient):
+    right = mt.kernels.KERNELS["cpu"]["layer_norm"]
+
+    def wrong(*arrays, **options):
+        value, pullback = right(*arrays, **options)
+        return value * in_value, lambda grad: pullback(grad * in_gradient)
+
+    monkeypatch.setitem(mt.kernels.KERNELS["cpu"], "layer_norm", wrong)
+    chosen = [check for check in gradient_checks.checks("cpu") if check.name == "layer_norm"]
+    monkeypatch.setattr(gradient_checks, "checks", lambda device: chosen)
+    assert run("check", "--device", "cpu") == 1
+    error = capsys.readouterr().err
+    assert "the kernel of layer_norm is wrong" in error and "rule of" not in error

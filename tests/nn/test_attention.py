@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer import nn
+from minitransformer.nn import functional as F
+
+from ..helpers import assert_close, host, leaf
+from .samples import MEMORY, OTHER, SEEN, X
+
+
+@pytest.mark.parametrize("length", [128, 129])
+@pytest.mark.parametrize("dtype", [bool, np.float64])
+def test_changing_a_mask_after_the_forward_pass_changes_nothing(device, length, dtype):
+    grads = []
+    for changes in (False, True):
+        x = leaf(np.random.default_rng(0).standard_normal((length, 2)), device)
+        mask = mt.tensor(np.tri(length).astype(dtype), device=device).data
+        out = F.scaled_dot_product_attention(x, x, x, mask)
+        if changes:
+            mask[...] = 1
+        out.sin().sum().backward()
+        grads.append(x.grad)
+    assert_close(*grads, 0)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 3), (3, 0), (0, 0)])
+def test_attention_over_nothing_gives_zeros(device, queries, keys):
+    q, k = (leaf(np.ones((2, n, 4)), device, np.float32) for n in (queries, keys))
+    layer = nn.MultiheadAttention(4, 2, 0.1).to(device)
+    for out in (F.scaled_dot_product_attention(q, k, k, nn.Mask(after=0)), layer(q, k)):
+        assert_close(out, np.zeros((2, queries, 4)), 0)
+        out.sum().backward()
+    assert not host(q.grad).any() and k.grad.shape == k.shape
+
+
+def test_a_query_that_sees_no_key(device):
+    q, k, v = (leaf(x, device) for x in (X, MEMORY, OTHER))
+    mask = np.ones((3, 4), bool)
+    mask[1] = False
+    out = F.scaled_dot_product_attention(q, k, v, mask)
+    out.sum().backward()
+    assert not host(out)[:, 1].any() and not host(q.grad)[:, 1].any()
+    assert all(np.isfinite(host(x.grad)).all() for x in (q, k, v))
+    assert_close(out[:, ::2], F.scaled_dot_product_attention(q, k, v)[:, ::2], 1e-12)
+
+
+def test_masked_weights_in_float16_are_exactly_zero(device):
+    q, k = (mt.tensor(200 * x[0], dtype=np.float16, device=device) for x in (X, MEMORY))
+    identity = mt.tensor(np.eye(4), dtype=np.float16, device=device)
+    weights = F.scaled_dot_product_attention(q, k, identity, SEEN[1])
+    assert weights.dtype == np.float16
+    assert not host(weights)[:, 2:].any()
+    assert_close(host(weights).sum(-1), np.ones(3), 1e-3)

@@ -1,0 +1,97 @@
+"""Training loses nothing, whatever stops it."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from minitransformer.training.step import Stepper
+from minitransformer.training.tasks import Translation
+
+from ..helpers import command, refusal, run, spawn, train_args
+from ..run_folders import BUSY, contents, outcome, posix_only
+
+
+@posix_only
+@pytest.mark.parametrize("call", [2, 4, 5], ids=["midway", "the last step's", "the average's"])
+def test_ctrl_c_cuts_a_validation_short_and_loses_nothing(tmp_path, monkeypatch, capsys, call):
+    assert run(*train_args(tmp_path, "whole", **BUSY)) == 0
+    validate, calls = Translation.validate, []
+
+    def interrupted(self, model):
+        calls.append("began")
+        if len(calls) == call:
+            os.kill(os.getpid(), signal.SIGINT)
+            calls.append("went on")
+        return validate(self, model)
+
+    monkeypatch.setattr(Translation, "validate", interrupted)
+    assert run(*train_args(tmp_path, **BUSY)) == 130 and "went on" not in calls
+    assert f"saved step {min(3 * call, 12)}" in capsys.readouterr().err
+    assert run(*train_args(tmp_path, **BUSY), "--resume") == 0
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+
+
+@posix_only
+def test_ctrl_c_while_loading_prints_no_traceback(tmp_path):
+    (tmp_path / "tqdm.py").write_text("import os; os.kill(os.getpid(), 2)")
+    # A shell's background job would hand down its deafness to Ctrl-C.
+    done = spawn(
+        command("check"), cwd=tmp_path, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)
+    )
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+DYING = """
+import os, sys
+from minitransformer import cli
+left, fsync = int(sys.argv[1]), os.fsync
+def die_in_time(descriptor):
+    global left
+    if not (left := left - 1):
+        os.kill(os.getpid(), 9)
+    fsync(descriptor)
+os.fsync = die_in_time
+sys.exit(cli.main(sys.argv[2:]))
+"""
+
+
+@posix_only
+def test_kill_9_at_many_moments(tmp_path):
+    """Every file is synced before its rename and after it, so these kills fall on both sides."""
+    assert run(*train_args(tmp_path, "whole", **BUSY)) == 0
+    args = [*train_args(tmp_path, **BUSY), "--resume"]
+    for syncs in (1, 3, 4, 7, 8, 9, 10, 7, 8, 9, 12, 11, 6):
+        assert spawn([sys.executable, "-c", DYING, str(syncs), *args]).returncode == -9
+    with open(tmp_path / "run/metrics.jsonl", "a") as metrics:
+        metrics.write('{"step": 1')
+    assert run(*args) == 0
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_first(tmp_path, monkeypatch, capsys, number):
+    assert run(*train_args(tmp_path, "whole", **BUSY)) == 0
+    step = Stepper.step
+
+    def interrupted(self, batch, at):
+        if at == 5:
+            os.kill(os.getpid(), number)
+        return step(self, batch, at)
+
+    monkeypatch.setattr(Stepper, "step", interrupted)
+    assert run(*train_args(tmp_path, **BUSY)) == 128 + number
+    assert "saved step 5" in capsys.readouterr().err
+    assert run(*train_args(tmp_path, **BUSY), "--resume") == 0
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+
+
+def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(started, capsys, monkeypatch):
+    monkeypatch.setattr(Stepper, "rate", lambda self, update: 1e38)
+    before = contents(started / "run/checkpoints")
+    error = refusal(capsys, *train_args(started), "--resume")
+    assert "not finite" in error and "step 4 is whole" in error
+    assert contents(started / "run/checkpoints") == before

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from minitransformer.runs.folder import Folder
+from minitransformer.training import history
+from minitransformer.training.history import Result
+from minitransformer.training.tasks import Translation
+
+from ..helpers import run, train_args
+
+
+def scripted_validation(monkeypatch, scores):
+    """Each validation gets the next score. Returns the weights that each was shown."""
+    shown, scores = [], iter(scores)
+
+    def validate(self, model):
+        shown.append(model.state_dict())
+        return 1.0, next(scores)
+
+    monkeypatch.setattr(Translation, "validate", validate)
+    return shown
+
+
+@pytest.mark.parametrize(("score_of_average", "winner"), [(1, 1), (99, -1)])
+def test_early_stopping_the_best_and_the_average(tmp_path, monkeypatch, score_of_average, winner):
+    shown = scripted_validation(monkeypatch, [10, 30, 20, 20, 25, 30, score_of_average])
+    args = train_args(tmp_path, steps=100, valid_every=2, patience=4, average=2, keep_checkpoints=1)
+    assert run(*args) == 0
+    folder = Folder(tmp_path / "run")
+    assert folder.read_metrics()[-1]["step"] == 12
+    assert (folder.steps_of("checkpoints"), folder.steps_of("snapshots")) == ([12], [4, 10, 12])
+    for name, value in safetensors.numpy.load_file(folder.model).items():
+        assert np.array_equal(value, shown[winner][name])
+        assert np.array_equal(shown[-1][name], (shown[4][name] + shown[5][name]) / 2)
+
+
+def test_the_loss_breaks_a_tie_and_counts_as_a_gain():
+    results = [Result(1, 3.0, 5), Result(2, 2.0, 5), Result(3, 1.0, 4), Result(4, 1.5, 4)]
+    assert history.best_of(results).step == 2
+    assert [history.out_of_patience(results, patience) for patience in (0, 1, 2)] == [0, 1, 0]
+
+
+def test_training_on_the_device_waits_only_to_log(tmp_path, simulator):
+    waits = []
+    for log_every in (100, 5):
+        simulator.reset()
+        args = train_args(tmp_path, str(log_every), device="cuda", steps=20, valid_every=100)
+        assert run(*args, "--log-every", log_every) == 0
+        waits.append(simulator.counts["waits"])
+    assert waits[1] - waits[0] == 3
