@@ -1,6 +1,8 @@
 """The 2017 Transformer on its own small autograd engine, over NumPy and CuPy."""
 
+import functools
 import os
+from typing import TYPE_CHECKING
 
 from .support import launch  # noqa: F401  (first, since the rest take a moment to load)
 
@@ -10,6 +12,7 @@ from .autograd.checkpoint import checkpoint
 from .autograd.functions import concatenate, maximum, stack, where
 from .autograd.gradcheck import GradcheckError, gradcheck
 from .autograd.tensor import Tensor, no_grad, op, tensor
+from .autograd.torch_hints import missing_attribute
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from .kernels import use_kernels
 from .models.config import Config
@@ -62,3 +65,7 @@ def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator | G
     from .runs import loading  # here, so that importing the engine needs only NumPy
 
     return loading.load(run_dir, device)
+
+
+if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
+    __getattr__ = functools.partial(missing_attribute, __name__)

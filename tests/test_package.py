@@ -4,7 +4,9 @@ import shutil
 import sys
 import zipfile
 
-from .helpers import ROOT, spawn
+import pytest
+
+from .helpers import ROOT, command, spawn
 
 # Each entry imports only from those before it.
 LAYERS = [
@@ -48,6 +50,35 @@ print(greedy(CachedDecoder(model, [[5, 6, 2]]), np.array([9])))
 """
     done = spawn([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert done.stdout == "[[7, 8]]\n", done.stderr
+
+
+def test_float16_is_summed_in_float32_with_the_kernels_taken_away(tmp_path):
+    for name in LAYERS[: LAYERS.index("kernels")]:
+        shutil.copytree(PACKAGE / name, tmp_path / "alone" / name)
+    program = """
+import numpy as np
+from alone.nn import functional as F
+x = np.float16([300, -300, 100])
+print(F.layer_norm(x, np.ones_like(x), None).numpy().astype(float).round(2).tolist())
+"""
+    done = spawn([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert done.stdout == "[1.07, -1.34, 0.27]\n", done.stderr
+
+
+@pytest.mark.parametrize("packed", ["in a zip", "as .pyc files"])
+def test_the_package_runs_without_its_source_files(tmp_path, packed):
+    copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
+    if packed == "in a zip":
+        path = shutil.make_archive(tmp_path / "all", "zip", tmp_path, PACKAGE.name)
+        shutil.rmtree(copy)
+    else:
+        spawn([sys.executable, "-m", "compileall", "-qb", copy])
+        for source in copy.rglob("*.py"):
+            source.unlink()
+        path = tmp_path
+    argv = command("copy", "--steps=2", "--d-model=8", "--device=cpu")
+    done = spawn(argv, {"PYTHONPATH": str(path)}, cwd=tmp_path, text=True)
+    assert done.returncode == 0 and done.stderr.count("the source cannot be read") == 1
 
 
 def test_importing_loads_only_numpy():

@@ -24,6 +24,11 @@ def method(function: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: NUMPY[function](*args, **kwargs)
 
 
+def operators(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The methods for `tensor % other` and for `other % tensor`, or another operator."""
+    return method(function), lambda y, x: NUMPY[function](x, y)
+
+
 def call(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if function not in NUMPY:
         raise TypeError(

@@ -41,16 +41,24 @@ def gradcheck(
 
     It checks the inputs that require a gradient or, if none does, all that hold floats.
     They may be a model's parameters: they are lent to the check and come back unchanged.
+    If `f` is a module, or a method of one, its trained parameters are checked too.
     With `order=2`, the gradient's own gradient is checked too.
     """
     if not isinstance(inputs, list | tuple):
         raise TypeError("gradcheck needs a sequence of Tensors, as in gradcheck(f, [x])")
     if order not in (1, 2):
         raise ValueError(f"gradcheck's order must be 1 or 2, not {order}")
+    if not (0 < eps < np.inf and 0 <= rtol < np.inf and 0 <= atol < np.inf):
+        raise ValueError("gradcheck needs a positive eps, and finite tolerances of at least 0")
     arguments = branch_map(lambda x: x if isinstance(x, Tensor) else as_input(x), tuple(inputs))
     inputs = leaves_of(arguments)
-    floats = [x for x in dict.fromkeys(inputs) if backend.is_float(x.dtype)]
-    checked = [x for x in floats if x.requires_grad] or floats
+    module: Any = getattr(f, "__self__", f)
+    weights = module._tensors(saved_only=False) if hasattr(module, "named_parameters") else {}
+    names = {x: f"input {i}" for i, x in reversed([*enumerate(inputs)])}
+    given = [x for x in dict.fromkeys(inputs) if backend.is_float(x.dtype)]
+    checked = [x for x in given if x.requires_grad] or given
+    checked = [*dict.fromkeys(checked + [x for x in weights.values() if x.requires_grad])]
+    names |= {x: name for name, x in reversed(weights.items())}
     if not any(x.size for x in checked):
         raise ValueError("gradcheck has nothing to check: no input holds a float")
 
@@ -61,7 +69,7 @@ def gradcheck(
             return concatenate([y.reshape(-1) for y in leaves_of(out)])
         return out
 
-    with in_float64(floats, checked), temporarily(paused, -1):
+    with restoring(module), in_float64([*names], checked), temporarily(paused, -1):
         out = evaluate()
         if not isinstance(out, Tensor) or out.dtype != np.float64:
             raise TypeError("gradcheck needs f to return a Tensor, in float64 as its inputs are")
@@ -77,9 +85,8 @@ def gradcheck(
                 numeric = float((slope(evaluate, x, element, eps) * upstream).sum())
                 errors.append(abs(analytic[element] - numeric))
                 if not agree(float(analytic[element]), numeric, rtol, noise):
-                    position = next(i for i, given in enumerate(inputs) if given is x)
                     raise GradcheckError(
-                        f"input {position}, element {element}: backward gives "
+                        f"{names[x]}, element {element}: backward gives "
                         f"{analytic[element]:.9g}, but finite differences give {numeric:.9g}"
                     )
         passed = Passed(len(errors), float(max(errors)))
@@ -88,7 +95,9 @@ def gradcheck(
             v = tensor(upstream, requires_grad=True, device=out.device)
             gradient = pullback_of(evaluate, checked, v)
             try:
-                second = gradcheck(gradient, [*inputs, v], eps=eps, rtol=rtol, atol=atol)
+                second = gradcheck(
+                    gradient, [*dict.fromkeys(inputs + checked), v], eps=eps, rtol=rtol, atol=atol
+                )
             except GradcheckError as error:
                 raise GradcheckError(f"in second order, {error}") from None
             passed = Passed(
@@ -144,12 +153,24 @@ def slope(f: Callable[[], Tensor], x: Tensor, element: tuple[int, ...], eps: flo
 
 
 @contextlib.contextmanager
-def in_float64(floats: list[Tensor], checked: list[Tensor]) -> Iterator[None]:
-    """Make each Tensor a float64 leaf for a while."""
-    saved = [(x, x.data, x.node) for x in floats]
+def restoring(module: Any) -> Iterator[None]:
+    """A module's `forward` may set its attributes, as one that keeps a running mean does."""
+    modules = module.modules() if hasattr(module, "named_parameters") else []
+    saved = [dict(vars(x)) for x in modules]
     try:
-        for x in floats:
-            x.data, x.node = x.data.astype(np.float64), None
+        yield
+    finally:
+        for x, attributes in zip(modules, saved, strict=True):
+            x.__dict__ = attributes
+
+
+@contextlib.contextmanager
+def in_float64(tensors: list[Tensor], checked: list[Tensor]) -> Iterator[None]:
+    """Give each Tensor a copy of its data for a while. Floats become float64 leaves."""
+    saved = [(x, x.data, x.node) for x in tensors]
+    try:
+        for x in tensors:
+            x.data, x.node = x.data.astype(float if backend.is_float(x.dtype) else x.dtype), None
         for x in checked:
             x.requires_grad = True
         yield

@@ -12,6 +12,7 @@ from .graph import paused
 
 def in_place(combine: Callable[[Any, Any], Any], symbol: str) -> Callable[..., Any]:
     def method(x: Any, other: Any) -> Any:
+        x.was_rebound = True
         is_parameter, is_leaf = type(x).is_parameter, x.node and not x.node.parents
         if x.level or not (is_parameter or is_leaf):
             return combine(x, other)
@@ -31,6 +32,7 @@ def in_place(combine: Callable[[Any, Any], Any], symbol: str) -> Callable[..., A
                 f"{symbol}= cannot change a weight's shape, {x.shape}, to {result.shape}"
             )
         x.data[...] = result.data
+        x.was_rebound = False
         x.mark_written()
         return x
 

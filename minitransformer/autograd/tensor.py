@@ -21,7 +21,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..support import backend
 from ..support.backend import Array
 from ..support.modes import Mode
-from . import dispatch, graph, rules, torch_hints
+from . import dispatch, escapes, graph, rules, torch_hints
 from .graph import Node, depth, paused
 from .in_place import in_place
 from .rules import Rule
@@ -89,15 +89,16 @@ def comparison(function: Callable[..., Array]) -> Callable[..., Any]:
 class Tensor:
     """An array (`data`) and, if it needs a gradient, its place in the graph (`node`)."""
 
+    data: Array = escapes.Data()
     is_parameter = False
+    was_rebound = False  # by `+=` or its kin, which a hook's author may expect to change it
 
     def __init__(self, data: Any, requires_grad: bool = False, *, level: int = 0) -> None:
-        is_ready = isinstance(data, ARRAYS) or backend.on_gpu(data)
-        self.data: Array = backend.real_numbers(data if is_ready else np.asarray(data))
+        self.data = data
         self.level = level
         self.node: Node | None = None
-        if requires_grad:
-            self.requires_grad = True
+        if requires_grad is not False:
+            self.requires_grad = requires_grad
 
     def backward(self, grad: Any = None) -> None:
         """Add the gradient of this Tensor to the `.grad` of every leaf it came from."""
@@ -106,7 +107,7 @@ class Tensor:
         if grad is None and self.size != 1:
             raise ValueError(f"backward needs a scalar, or a gradient of shape {self.shape}")
         grad = np.ones(self.shape) if grad is None else grad
-        seed = tensor(grad, dtype=self.dtype, device=self.device).data
+        seed = tensor(raw(grad), dtype=self.dtype, device=self.device).data
         if seed.shape != self.shape:
             raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
         found = graph.backward(self.node, seed)
@@ -121,7 +122,7 @@ class Tensor:
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if wanted and not backend.is_float(self.dtype):
+        if torch_hints.flag("requires_grad", wanted) and not backend.is_float(self.dtype):
             raise TypeError(f"only floats can have a gradient, and this Tensor is {self.dtype}")
         self.node = (self.node or Node("leaf", self)) if wanted else None
 
@@ -212,6 +213,7 @@ class Tensor:
         return bool(self.numpy())
 
     def __float__(self) -> float:
+        escapes.warn_if_live(self, "a Tensor that becomes a Python float")
         return float(self.item())
 
     def __int__(self) -> int:
@@ -262,6 +264,7 @@ class Tensor:
     __eq__, __ne__ = comparison(np.equal), comparison(np.not_equal)
     __and__ = __rand__ = comparison(np.bitwise_and)
     __or__ = __ror__ = comparison(np.bitwise_or)
+    __xor__ = __rxor__ = comparison(np.bitwise_xor)
     __iadd__, __isub__ = in_place(operator.add, "+"), in_place(operator.sub, "-")
     __imul__, __itruediv__ = in_place(operator.mul, "*"), in_place(operator.truediv, "/")
     __ipow__, __imatmul__ = in_place(operator.pow, "**"), in_place(operator.matmul, "@")
@@ -275,6 +278,9 @@ class Tensor:
 
     def __invert__(self) -> Tensor:
         return Tensor(~raw(self))
+
+    def __pos__(self) -> Tensor:
+        return self
 
     def __neg__(self) -> Tensor:
         return apply(rules.negative, self)
@@ -340,6 +346,7 @@ class Tensor:
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         order = list(range(self.ndim))
+        axis1, axis2 = normalize_axis_tuple((axis1, axis2), self.ndim, allow_duplicate=True)
         order[axis1], order[axis2] = order[axis2], order[axis1]
         return self.transpose(order)
 
@@ -349,6 +356,9 @@ class Tensor:
 
     # The rest of NumPy is written from the ops above, in functions/.
     __array_ufunc__, __array_function__ = dispatch.on_ufunc, dispatch.on_function
+    __floordiv__, __rfloordiv__ = dispatch.operators(np.floor_divide)
+    __mod__, __rmod__ = dispatch.operators(np.remainder)
+    __setitem__ = torch_hints.refuse_assignment
     dot, trace, diagonal = map(dispatch.method, (np.dot, np.trace, np.diagonal))
     std, prod, cumsum, clip = map(dispatch.method, (np.std, np.prod, np.cumsum, np.clip))
     sort, argsort, any, all = map(dispatch.method, (np.sort, np.argsort, np.any, np.all))
@@ -357,17 +367,16 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.node or self.level:
-            raise TypeError("this would lose the gradient; call .numpy() if you mean to")
+            raise TypeError("this would lose the gradient; join with np.stack, or call .numpy()")
         return np.array(self.data, dtype, copy=copy)
-
-
-ARRAYS = (np.ndarray, Tensor)
 
 
 def tensor(
     data: Any, requires_grad: bool = False, dtype: Any = None, device: str = "cpu"
 ) -> Tensor:
     """A Tensor holding a copy of `data`. Arrays keep their dtype; Python floats become float32."""
+    if isinstance(data, Tensor) and (data.level or not requires_grad):
+        escapes.warn_if_live(data, "the copy that mt.tensor makes of a Tensor")
     data = raw(data)
     array = backend.real_numbers(data.copy() if backend.is_array(data) else np.array(data))
     if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):

@@ -32,6 +32,7 @@ NUMPY_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "diag": (lambda x: np.diag(np.diag(x), 1), (2, 2)),
     "linalg.norm": (lambda x: np.linalg.norm(x) + np.linalg.norm(x, 3, axis=0), (2, 3)),
     "minimum": (np.minimum, (2, 3), (3,)),
+    "remainder": (lambda x, y: x % y.exp(), (2, 3), (3,)),
     "clip": (lambda x, low: np.clip(x, low, 1.0), (6,), (1,)),
     "logaddexp": (np.logaddexp, (2, 1), (2,)),
     **{f.__name__: (f, (3,)) for f in (np.square, np.expm1, np.arctan, np.sinh, np.cosh)},
@@ -121,7 +122,7 @@ OPS: dict[str, tuple[Any, ...]] = {
 
 
 def rotated(x: Tensor, start: int) -> Tensor:
-    cos, sin = on_device_of(x, llama.turns(start, start + x.shape[1], 4, 100.0))
+    cos, sin = on_device_of(x, llama.turns(start + np.arange(x.shape[1]), 4, 100.0))
     return apply(llama.rotate, x, cos=cos, sin=sin, d_k=4)
 
 

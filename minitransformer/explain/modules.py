@@ -1,7 +1,9 @@
 """Watching the modules of a model as it runs."""
 
+import collections
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,20 +91,17 @@ def summary(model: nn.Module, *inputs: Any, depth: int = 2) -> Table:
     )
 
 
-def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
-    """Run the model with dropout off, and return its attention weights, by kind.
+def attention_weights(model: nn.Module, *inputs: Any, by_module: bool = False) -> dict[str, Any]:
+    """Run the model with dropout off, and return its attention weights, by kind or by module.
 
     "encoder", "decoder" and "cross" are (layers, batch, heads, queries, keys). "attention" has a
     model's own calls of `F.scaled_dot_product_attention`, and failing all of those, "softmax" has
     every softmax. Where the calls of a kind differ in shape, they come as a list.
+
+    If ours and the model's own are mixed, each map is also there under its module's name. If a
+    layer then has no place in its kind, the names are all there is.
     """
-    kinds: Any = {x: "encoder" for x in model.modules() if isinstance(x, nn.MultiheadAttention)}
-    for layer in model.modules():
-        if isinstance(layer, LanguageModel):
-            kinds |= dict.fromkeys(kinds.keys() & layer.modules(), "decoder")
-        elif isinstance(layer, nn.TransformerDecoderLayer):
-            kinds |= {layer.self_attn: "decoder", layer.multihead_attn: "cross"}
-    found: dict[str, list[np.ndarray]] = {}
+    kinds, maps = kinds_of(model), list[tuple[str, str, np.ndarray]]()
 
     def observe(rule: Rule) -> Rule:
         def attend(*arrays: Any, **options: Any) -> Result:
@@ -111,22 +110,51 @@ def attention_weights(model: nn.Module, *inputs: Any) -> dict[str, Any]:
             if rule is rules.attention:  # it never hands its weights out, so work them out again
                 q, k, _ = map(widen, arrays)
                 weights = rules.attention_weights(q, k, options["mask"])
-            running = next((call.module for call in calls[::-1] if call.last == np.inf), None)
-            kind = "softmax" if rule is rules.softmax else kinds.get(running, "attention")
-            found.setdefault(kind, []).append(backend.to_numpy(weights))
+            running = [call for call in calls if call.last == np.inf]
+            owner = next((call for call in running if call.module in kinds), running[-1])
+            other = "softmax" if rule is rules.softmax else "attention"
+            maps.append((kinds.get(owner.module, other), owner.path, backend.to_numpy(weights)))
             return value, pullback
 
         return attend if rule in (rules.attention, rules.masked_softmax, rules.softmax) else rule
 
     with evaluating(model.modules()), watching(model) as calls, temporarily(observer, observe):
         model(*inputs)
-    if not found:
+    if not maps:
         raise InputError(
             "the model computed no attention; it must call nn.MultiheadAttention, "
             "F.scaled_dot_product_attention or F.softmax"
         )
+    by_kind = grouped((kind, x) for kind, _, x in maps)
+    by_name = {path: x[0] if len(x) == 1 else x for path, x in grouped(x[1:] for x in maps).items()}
+    ours = [f"{path}." for kind, path, _ in maps if kind in kinds.values()]
+    expected = [c.path for c in calls if c.module in kinds or re.search(r"\blayers\.\d+$", c.path)]
+    has_gaps = ours and not all(any(x.startswith(f"{path}.") for x in ours) for path in expected)
+    if by_module or has_gaps:
+        return by_name
+    is_mixed = 0 < len(ours) < len(maps) or {"attention", "softmax"} <= by_kind.keys()
+    found = {kind: x for kind, x in by_kind.items() if kind != "softmax" or len(by_kind) == 1}
+    return (by_name if is_mixed else {}) | found
+
+
+def kinds_of(model: nn.Module) -> dict[Any, str]:
+    """Whatever stands in a layer's place for attention has that place's kind."""
+    kinds: Any = {x: "encoder" for x in model.modules() if isinstance(x, nn.MultiheadAttention)}
+    for layer in model.modules()[::-1]:  # so that a language model comes after its layers
+        if isinstance(layer, nn.TransformerDecoderLayer):
+            kinds |= {layer.self_attn: "decoder", layer.multihead_attn: "cross"}
+        elif isinstance(layer, nn.TransformerEncoderLayer):
+            kinds[layer.self_attn] = "encoder"
+        elif isinstance(layer, LanguageModel):
+            kinds |= dict.fromkeys(kinds.keys() & layer.modules(), "decoder")
+    return dict(kinds)
+
+
+def grouped(pairs: Iterable[tuple[str, np.ndarray]]) -> dict[str, Any]:
+    """The arrays of each name, stacked if they have one shape."""
+    found = collections.defaultdict(list)
+    for name, x in pairs:
+        found[name].append(x)
     return {
-        kind: np.stack(layers) if len({x.shape for x in layers}) == 1 else layers
-        for kind, layers in found.items()
-        if kind != "softmax" or len(found) == 1
+        name: np.stack(xs) if len({x.shape for x in xs}) == 1 else xs for name, xs in found.items()
     }

@@ -36,7 +36,10 @@ def packed_attention(
 ) -> Any:
     """One product makes Q, K and V side by side, and a kernel reads the heads where they lie."""
     is_grouped, d = type(layer) is llama.GroupedAttention, layer.embed_dim
-    if not is_stock(layer) or (is_grouped and not (key is None and value is None)):
+    is_usual = key is None and value is None and getattr(mask, "positions", None) is None
+    if not (is_stock(layer) and isinstance(cache, nn.Cache | None)) or (
+        is_grouped and not is_usual
+    ):
         return NotImplemented
     if key is None and value is None and type(query) is Tensor and query.shape[2:] == (d,):
         key = value = query
@@ -74,8 +77,8 @@ def turns_for(layer: Any, start: int, length: int) -> Array:
 @functools.lru_cache(maxsize=4)  # every layer asks for the same
 def packed_turns(start: int, stop: int, d_k: int, base: float, heads: int, still: int) -> Array:
     """`llama.turns` for the heads of Q and K, and then for those of V, which do not turn."""
-    turning, resting = llama.turns(start, stop, d_k, base), llama.turns(0, 1, d_k, base)
-    return np.concatenate([turning] * heads + [resting.repeat(stop - start, 1)] * still, axis=2)
+    turning, resting = (llama.turns(np.arange(start, stop) * x, d_k, base) for x in (1, 0))
+    return np.concatenate([turning] * heads + [resting] * still, axis=2)
 
 
 def attend_to_cache(layer: Any, qkv: Tensor, mask: Any, cache: nn.Cache, options: Any) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import checks, positions
+from ..nn import checks, masks, positions
 from ..nn import functional as F
 from ..nn.llama import Gated, GroupedAttention
 from ..support.slots import replaceable
@@ -33,7 +33,7 @@ class LanguageModel(nn.Module):
     def forward(self, ids: Any, real: Any = None, cache: nn.Cache | None = None) -> Tensor:
         """Logits for the token after each of `ids`: (batch, length, vocabulary).
 
-        `real` is False at any padding, which goes before or after a row's tokens.
+        `real` is False at any padding, which may be anywhere in a row.
         """
         return self.generator(self.final_states(ids, real, cache))
 
@@ -44,8 +44,9 @@ class LanguageModel(nn.Module):
         seen = cache.extend(self, Tensor(real), axis=1)[0].data if cache else real  # (batch, keys)
         start = seen.shape[1] - ids.shape[1]
         x = self.embed(ids, positions.token_positions(seen)[:, start:])  # (batch, length, d_model)
-        visible = None if seen.all() else seen[:, None, None, :]
-        causal = nn.Mask(visible, before=self.config.window, after=0, offset=start)
+        causal = nn.Mask(None, self.config.window, after=0, offset=start)
+        if not seen.all():
+            causal = masks.self_attention_mask(seen, self.config.window, True, start)
         for layer in self.layers:
             x = layer(x, causal, cache=cache)
         return self.norm(x) if self.norm else x

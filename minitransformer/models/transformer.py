@@ -1,6 +1,7 @@
 """The model of "Attention Is All You Need" (Vaswani et al., 2017), in the paper's order."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from .. import nn
@@ -58,8 +59,7 @@ class Transformer(nn.Module):
     def encode(self, src_ids: Any) -> Tensor:
         """The memory that the decoder attends to: (batch, source length, d_model)."""
         x = self.embed(src_ids, self.src_embedding)
-        window = self.config.window  # None lets every token see every other
-        return self.encoder(x, nn.Mask(self.not_padding(src_ids), before=window, after=window))
+        return self.encoder(x, self.self_attention_mask(src_ids, causal=False))
 
     def decode(
         self, tgt_ids: Any, memory: Tensor, src_ids: Any, cache: nn.Cache | None = None
@@ -69,7 +69,7 @@ class Transformer(nn.Module):
         ids = cache.extend(self, Tensor(new), axis=1)[0].data if cache else new  # all so far
         start = ids.shape[1] - new.shape[1]
         x = self.embed(ids, self.tgt_embedding, start)
-        causal = nn.Mask(self.not_padding(ids), before=self.config.window, after=0, offset=start)
+        causal = self.self_attention_mask(ids, causal=True, start=start)
         return self.decoder(x, memory, causal, self.not_padding(src_ids), cache=cache)
 
     def embed(self, ids: Any, table: nn.Embedding, start: int = 0) -> Tensor:
@@ -82,6 +82,11 @@ class Transformer(nn.Module):
         else:
             where = tensor(positions.sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
         return F.dropout(x + where, c.dropout, self.training)
+
+    def self_attention_mask(self, ids: Any, causal: bool, start: int = 0) -> nn.Mask:
+        real = masks.padding_mask(checks.batch_of_ids(ids), self.config.pad_id)[:, 0, 0]
+        mask = masks.self_attention_mask(real, self.config.window, causal, start)
+        return replace(mask, array=on_device_of(self.tgt_embedding.weight, mask.array))
 
     def not_padding(self, ids: Any) -> Array:
         return on_device_of(self.tgt_embedding.weight, masks.padding_mask(ids, self.config.pad_id))

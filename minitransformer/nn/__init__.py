@@ -1,5 +1,9 @@
 """Layers, spelled as in PyTorch and with its state-dict keys. Start reading at rules.py."""
 
+import functools
+from typing import TYPE_CHECKING
+
+from ..autograd.torch_hints import missing_attribute
 from . import functional
 from .attention import MultiheadAttention
 from .blocks import (
@@ -42,3 +46,7 @@ __all__ = [
     "sinusoidal_positions",
     "sliding_window_mask",
 ]
+
+
+if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
+    __getattr__ = functools.partial(missing_attribute, __name__)

@@ -53,6 +53,7 @@ class MultiheadAttention(Module):
     ) -> Tensor:
         """(batch, queries, d_model). `key` defaults to `query`, and `value` to `key`."""
         query, key, value = checks.attention_inputs(query, key, value, self.embed_dim)
+        checks.cache(cache)
         q = self.project(query, Q)  # (batch, heads, queries, d_k)
         if cache is None:
             k, v = self.project(key, K), self.project(value, V)  # (batch, heads, keys, d_k)

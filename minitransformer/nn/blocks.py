@@ -100,6 +100,7 @@ class TransformerEncoder(Module):
     """Copies of a layer, then an optional norm. With a causal mask, a language model."""
 
     def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None):
+        checks.at_least_zero("num_layers", num_layers)
         self.layers = [copy.deepcopy(encoder_layer) for _ in range(num_layers)]
         self.norm = norm
 
@@ -113,6 +114,7 @@ class TransformerDecoder(Module):
     """Copies of a layer, then an optional norm."""
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None):
+        checks.at_least_zero("num_layers", num_layers)
         self.layers = [copy.deepcopy(decoder_layer) for _ in range(num_layers)]
         self.norm = norm
 

@@ -1,6 +1,7 @@
 """The layers as functions on Tensors. Each checks its inputs and applies a rule from rules.py."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -80,12 +81,14 @@ def logsumexp(x: Any, axis: Axis = -1, keepdims: bool = False) -> Tensor:
 def layer_norm(x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Tensor:
     """Give the last axis mean 0 and variance 1, then scale and shift it."""
     bias = np.zeros_like(weight) if bias is None else bias
-    return apply(rules.layer_norm, *checks.norm("layer_norm", x, weight, bias), eps=float(eps))
+    eps = checks.at_least_zero("eps", eps)
+    return apply(rules.layer_norm, *checks.norm("layer_norm", x, weight, bias), eps=eps)
 
 
 def rms_norm(x: Any, weight: Any, eps: float = 1e-6) -> Tensor:
     """Give the last axis a root mean square of 1, then scale it."""
-    return apply(rules.rms_norm, *checks.norm("rms_norm", x, weight), eps=float(eps))
+    eps = checks.at_least_zero("eps", eps)
+    return apply(rules.rms_norm, *checks.norm("rms_norm", x, weight), eps=eps)
 
 
 def dropout(x: Any, p: float, training: bool = True) -> Tensor:
@@ -138,15 +141,26 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Tensor:
 def softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(βx)) / β: a smooth ReLU. Where βx is past the threshold, it is x."""
     (x,) = checks.floats("softplus", x)
+    checks.expect(beta, "softplus divides by beta, which must not be 0")
     return where(x * beta > threshold, x, np.logaddexp(x * beta, 0) / beta)
 
 
+@with_pointers
 def scaled_dot_product_attention(
-    q: Any, k: Any, v: Any, mask: Any = None, dropout_p: float = 0.0, scale: float | None = None
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    dropout_p: float = 0.0,
+    scale: float | None = None,
+    *,
+    is_causal: bool = False,
 ) -> Tensor:
     """softmax(Q·Kᵀ/√d_k + mask)·V, for shapes (..., length, d_k). `scale` replaces 1/√d_k."""
+    checks.expect(not isinstance(scale, bool | np.bool_), "scale is a number; write is_causal=")
     q, k, v = checks.attention(q, k, v)
     mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q)
+    mask = replace(mask, after=0) if is_causal else mask
     q = q if scale is None else q * (scale * math.sqrt(q.shape[-1]))
     if isinstance(mask.array, Tensor):  # it needs a gradient, so its sum must be in the graph
         scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])

@@ -41,14 +41,14 @@ def rotate(x: Array, *, cos: Array, sin: Array, d_k: int) -> Result:
     return x * cos + partners(x) * sin, lambda grad: (grad * cos - partners(grad) * sin,)
 
 
-def turns(start: int, stop: int, d_k: int, base: float) -> np.ndarray:
-    """`rotate`'s cos and sin for these positions: (2, positions, d_k).
+def turns(positions: np.ndarray, d_k: int, base: float) -> np.ndarray:
+    """`rotate`'s cos and sin for these positions: (2, ..., d_k).
 
     Pair i at position p turns by p / base^(2i/d_k). A query times a key then depends only on the
     difference of their positions.
     """
-    angles = np.arange(start, stop)[:, None] / base ** (np.arange(0, d_k, 2) / d_k)
-    angles = np.hstack([-angles, angles])
+    angles = positions[..., None] / base ** (np.arange(0, d_k, 2) / d_k)
+    angles = np.concatenate([-angles, angles], axis=-1)
     return np.stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
 
 
@@ -92,13 +92,16 @@ class GroupedAttention(MultiheadAttention):
         cache: Cache | None = None,
     ) -> Tensor:
         checks.expect(key is None and value is None, "GroupedAttention is only self-attention")
+        checks.cache(cache)
         qkv = F.linear(query, self.in_proj_weight, self.in_proj_bias)
         every_head = rules.split_heads(qkv, self.num_heads + 2 * self.kv_heads)
         q, k, v = split(every_head, [self.num_heads, self.num_heads + self.kv_heads], axis=1)
         if self.rotary_base:
             start = self.tokens_in(cache)
-            table = turns(start, start + qkv.shape[1], self.d_k, self.rotary_base)
-            cos, sin = on_device_of(qkv, table)
+            places = np.arange(start, start + qkv.shape[1])
+            if getattr(mask, "positions", None) is not None:
+                places = mask.positions[:, None, start:]  # each row has its own
+            cos, sin = on_device_of(qkv, turns(places, self.d_k, self.rotary_base))
             q, k = (apply(rotate, x, cos=cos, sin=sin, d_k=self.d_k) for x in (q, k))
         if cache:
             k, v = cache.extend(self, k, v)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply, operands, raw
+from ..autograd.torch_hints import with_pointers
 from ..support import backend
 from ..support.backend import Array, narrow, on_device_of, widen
 from ..support.errors import InputError
@@ -75,6 +76,7 @@ def x_log_x(x: float) -> float:
     return x * math.log(x) if x else 0.0
 
 
+@with_pointers
 def cross_entropy(
     logits: Any,
     targets: Any,
@@ -85,6 +87,10 @@ def cross_entropy(
     """−log p of the right class. Classes are on the last axis. Targets are ids or probabilities."""
     (logits,) = checks.floats("cross_entropy", logits)
     checks.expect(logits.ndim, "cross_entropy: the logits must have an axis of classes")
+    is_an_id = isinstance(ignore_index, int | np.integer | None)
+    checks.expect(
+        is_an_id, "cross_entropy's third argument is ignore_index; classes have no weights"
+    )
     size, smoothing = logits.shape[-1], checks.rate("label_smoothing", label_smoothing)
     given = raw(targets) if hasattr(targets, "dtype") else np.asarray(targets)
     if backend.is_float(given.dtype) and given.shape == logits.shape:

@@ -9,6 +9,7 @@ from ..autograd.tensor import raw
 from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
+from .positions import token_positions
 
 ALL = slice(None)
 
@@ -43,6 +44,7 @@ class Mask:
     before: int | None = None  # how many earlier positions a query sees; None for all
     after: int | None = None  # how many later ones; 0 makes attention causal
     offset: int = 0  # query i stands at key i + offset; keys − queries aligns the last of each
+    positions: np.ndarray | None = None  # (batch, keys), if padding lies between a row's tokens
 
     def bias(self, queries: slice, keys: slice, like: Array) -> Array:
         """What to add to a block of scores: −∞ where the key is hidden."""
@@ -72,3 +74,17 @@ def keys_up_to(shift: int, queries: slice, keys: slice) -> np.ndarray:
     top, left = max(shift, 0), max(-shift, 0)
     whole = causal_mask(max(top + rows, left + columns))
     return whole[top : top + rows, left : left + columns]
+
+
+def self_attention_mask(real: np.ndarray, window: int | None, causal: bool, start: int = 0) -> Mask:
+    """For the tokens from `start` on, of those that `real` (batch, keys) tells from padding."""
+    visible, after = real[:, None, None, :], 0 if causal else window
+    if not (real[:, 1:] & ~real[:, :-1] & (real.cumsum(axis=1)[:, :-1] > 0)).any():
+        return Mask(visible, window, after, start)
+    # Padding lies between tokens, as after a padded prompt. So columns do not measure distance.
+    positions = token_positions(real) + real.argmax(axis=1)[:, None]  # as if it were taken out
+    if window is not None:
+        visible = visible & (
+            abs(positions[:, None, start:, None] - positions[:, None, None]) <= window
+        )
+    return Mask(visible, None, 0 if causal else None, start, positions)

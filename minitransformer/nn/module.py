@@ -3,7 +3,6 @@
 import contextlib
 import reprlib
 import textwrap
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
@@ -15,8 +14,8 @@ from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
 from . import checks
+from .hooks import Handle, Hook
 
-Hook = Callable[[Any, tuple[Any, ...], Any], Any]
 In = ParamSpec("In")
 Out = TypeVar("Out", covariant=True)
 
@@ -30,7 +29,7 @@ class Parameter(Tensor):
     is_parameter = True
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        super().__init__(tensor(data, device=backend.device_of(data)).data, requires_grad)
+        super().__init__(tensor(raw(data), device=backend.device_of(data)).data, requires_grad)
 
     def replace(self, data: Array) -> None:
         """Hold another array, perhaps of another dtype or device, and start a new history."""
@@ -87,6 +86,12 @@ class Module:
         for parameter in self.parameters():
             parameter.grad = None
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Train every parameter or, with False, freeze them all."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
     def train(self, mode: bool = True) -> Self:
         for module in self.modules():
             module.training = mode
@@ -106,19 +111,12 @@ class Module:
     # A first reading can stop here. The rest is hooks, buffers, saving and printing.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Tensor | np.ndarray) and not getattr(value, "is_parameter", False):
-            old = vars(self).get(name)
-            if isinstance(old, Tensor) and old.is_parameter and not getattr(value, "level", 0):
-                warnings.warn(
-                    f"{name} was a Parameter, and now is not, so it will not be trained or saved; "
-                    f"to change its values, write {name}.data[...] = values",
-                    stacklevel=2,
-                )
+        checks.assignment(name, vars(self).get(name), value)
         if name in self.buffer_names and value is not None and not isinstance(value, Tensor):
             value = tensor(value, device=backend.device_of(value))
         object.__setattr__(self, name, value)
 
-    def register_forward_hook(self, hook: Hook) -> "Handle":
+    def register_forward_hook(self, hook: Hook) -> Handle:
         """Run `hook(module, inputs, output)` after each call. It may return a new output."""
         self.forward_hooks = (*self.forward_hooks, handle := Handle(self, hook))
         return handle
@@ -210,25 +208,6 @@ class Module:
 class Mismatch(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
-
-
-class Handle:
-    """A registered hook. `remove()` takes it off, and so does leaving a `with` block."""
-
-    def __init__(self, module: Module, hook: Hook) -> None:
-        self.module, self.hook = module, hook
-
-    def __call__(self, *args: Any) -> Any:
-        return self.hook(*args)
-
-    def remove(self) -> None:
-        self.module.forward_hooks = tuple(x for x in self.module.forward_hooks if x is not self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.remove()
 
 
 def initialise(module: Module) -> None:

@@ -16,7 +16,7 @@ def sinusoids(positions: np.ndarray, d_model: int) -> np.ndarray:
 
 
 def token_positions(real: np.ndarray) -> np.ndarray:
-    """Each token's position, counted from its row's first real one: (batch or 1, length)."""
-    first = real.argmax(axis=1)[:, None]
-    first = first if first.any() else first[:1]  # with no padding in front, one row serves all
-    return np.maximum(np.arange(real.shape[1]) - first, 0)
+    """Each token's position, which is the number of real ones before it: (batch or 1, length)."""
+    columns = np.arange(real.shape[1])
+    positions = np.where(real, real.cumsum(axis=1) - 1, columns - real.argmax(axis=1)[:, None])
+    return columns[None] if (positions == columns).all() else np.maximum(positions, 0)

@@ -1,7 +1,15 @@
 """Optimizers and schedules (section 5.3 of the paper). Read rules.py, then optimizers.py."""
 
+import functools
+from typing import TYPE_CHECKING
+
+from ..autograd.torch_hints import missing_attribute
 from .optimizers import SGD, Adam, AdamW
 from .rules import adam as adam
 from .schedules import cosine_rate, noam_rate
 
 __all__ = ["SGD", "Adam", "AdamW", "cosine_rate", "noam_rate"]
+
+
+if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
+    __getattr__ = functools.partial(missing_attribute, __name__)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import Tensor, raw
-from ..nn.checks import expect
+from ..nn.checks import at_least_zero, expect
 from ..nn.module import Module
 from ..support import backend
 from ..support.errors import InputError
@@ -32,6 +32,13 @@ def groups_of(params: Params) -> dict[Tensor, dict[str, Any]]:
             expect(groups.setdefault(x, group) == group, "a parameter is in two groups that differ")
     expect(groups, "the optimizer got no parameters")
     return groups
+
+
+def check_numbers(settings: dict[str, Any]) -> None:
+    """A function of the step is checked as it is called."""
+    for name, value in settings.items():
+        if not callable(value):
+            at_least_zero(name, value)
 
 
 def parse_state(

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import nn
 from ..autograd.tensor import Tensor
+from ..nn.llama import Gated
 from ..support import workers
 from ..support.backend import Array
 from .optimizers import AdamW
@@ -31,10 +33,26 @@ def orthogonalise(x: Array) -> Array:
     return x
 
 
-class Muon(AdamW):
-    """`matrices` says how many are stacked in each weight: 3 for Q, K and V. AdamW has the rest."""
+def seams_of(model: nn.Module) -> dict[str, list[int]]:
+    """For each weight that is a stack of matrices, the rows at which a new one begins."""
+    seams = {}
+    for name, module in model.named_modules():
+        if isinstance(module, nn.MultiheadAttention):  # K and V may have fewer rows than Q
+            rows, d = len(module.in_proj_weight), module.embed_dim
+            seams[f"{name}.in_proj_weight"] = [d, (d + rows) // 2]
+        elif isinstance(module, nn.blocks.Layer) and isinstance(module.activation, Gated):
+            seams[f"{name}.linear1.weight"] = [len(module.linear1.weight) // 2]
+    return seams
 
-    def __init__(self, *arguments: Any, matrices: dict[Tensor, int], **options: Any) -> None:
+
+class Muon(AdamW):
+    """`matrices` has the weights that Muon updates, and AdamW has the rest.
+
+    A weight may be a stack of matrices, such as Q, K and V. So for each, `matrices` says where
+    to cut it, as `np.split` takes that: a number of equal parts, or a list of rows.
+    """
+
+    def __init__(self, *arguments: Any, matrices: dict[Tensor, Any], **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.matrices = matrices
 
@@ -46,10 +64,11 @@ class Muon(AdamW):
             grad, mean = x.grad * scale, self.advance(x)["mean"]
             mean += (1 - MOMENTUM) * (grad - mean)
             ahead = grad + MOMENTUM * (mean - grad)  # Nesterov's look at the next mean
-            step = orthogonalise(ahead.reshape(self.matrices[x], -1, x.shape[1]))
             x.data[...] *= 1 - rates[i] * decays[i]
-            size = rates[i] * ADAM_RMS * math.sqrt(max(step.shape[1:]))
-            x.data[...] -= size * step.reshape(x.shape)
+            parts = (np.split(whole, self.matrices[x]) for whole in (x.data, ahead))
+            for weight, direction in zip(*parts, strict=True):
+                size = rates[i] * ADAM_RMS * math.sqrt(max(weight.shape))
+                weight -= size * orthogonalise(direction)
 
         workers.current().map(update_matrix, [i for i, x in enumerate(live) if x in self.matrices])
         if rest := [

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import Tensor
-from ..nn.checks import expect
+from ..nn.checks import at_least_zero, expect
 from ..support.backend import Array, on_device_of, to_numpy, widen
-from ..support.errors import InputError
 from . import bookkeeping, rules
 from .bookkeeping import Params, Rate
 
@@ -29,6 +28,8 @@ class Optimizer:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
         self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
+        for settings in ({"lr": lr, "weight_decay": weight_decay}, *self.groups.values()):
+            bookkeeping.check_numbers(settings)
         self.state: dict[Tensor, dict[str, Any]] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
@@ -58,10 +59,7 @@ class Optimizer:
     def value_of(self, name: str, parameter: Tensor) -> float:
         """The rate or the decay for the coming step: its group's, or else the optimizer's."""
         value = self.groups[parameter].get(name, getattr(self, name))
-        value = float(value(self.steps + 1) if callable(value) else value)
-        if not 0 <= value < np.inf:
-            raise InputError(f"{name} must be finite and must not be negative, not {value}")
-        return value
+        return at_least_zero(name, value(self.steps + 1) if callable(value) else value)
 
     def clip_scale(self, live: list[Tensor]) -> Array:
         """The factor, at most 1, that brings the gradients' joint norm down to the limit."""
@@ -108,7 +106,7 @@ class SGD(Optimizer):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(params, lr, weight_decay, max_grad_norm)
-        expect(momentum >= 0, f"momentum must not be negative, but is {momentum}")
+        at_least_zero("momentum", momentum)
         self.momentum, self.averages = momentum, ("velocity",) if momentum else ()
 
     def update(
@@ -136,8 +134,9 @@ class Adam(Optimizer):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(params, lr, 0.0, max_grad_norm)
-        expect(all(0 <= beta < 1 for beta in betas), f"betas must be in [0, 1), not {betas}")
-        self.betas, self.eps = betas, eps
+        fit = np.shape(betas) == (2,) and all(0 <= beta < 1 for beta in betas)
+        expect(fit, f"betas must be two numbers in [0, 1), not {betas}")
+        self.betas, self.eps = betas, at_least_zero("eps", eps)
 
     def update(
         self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
@@ -165,3 +164,4 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, max_grad_norm=max_grad_norm)
         self.weight_decay = weight_decay
+        bookkeeping.check_numbers({"weight_decay": weight_decay})

@@ -83,7 +83,7 @@ def test_many_tied_16_bit_values_share_the_gradient(dtype):
     x = leaf(np.zeros(2**17), dtype=dtype)
     x.max().backward()
     assert host(x.grad).sum() == 1
-    assert float(leaf([300, -300] + [0] * 6, dtype=dtype).std()) == 150
+    assert leaf([300, -300] + [0] * 6, dtype=dtype).std().item() == 150
 
 
 INTEGERS = hnp.arrays(st.sampled_from([np.uint8, np.int8, np.uint16, np.int32, np.int64, bool]), 3)

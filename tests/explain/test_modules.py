@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -71,3 +72,27 @@ def test_explain_works_on_any_module(attend, kind):
     assert "body.1 = Tanh(body.0)" in str(explain.model_graph(model, X))
     with pytest.raises(mt.InputError, match="no attention"):
         explain.attention_weights(model.body, X)
+
+
+class ByHand(nn.Module):
+    def __init__(self, softmax=F.softmax):
+        self.softmax = softmax
+
+    def forward(self, x, mask=None):
+        return (self.softmax(x[:, None] @ x[:, None].swapaxes(2, 3)) @ x[:, None])[:, 0]
+
+
+def test_attention_written_by_hand_keeps_its_place_or_the_maps_go_by_name():
+    model, x = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 1), 3), np.eye(4)[None]
+    names = [f"layers.{i}.self_attn" for i in range(3)]
+    model.layers[1].self_attn = ByHand()
+    by_name = explain.attention_weights(model, x, by_module=True)
+    assert list(by_name) == names
+    assert_close(explain.attention_weights(model, x)["encoder"], np.stack([*by_name.values()]), 0)
+
+    model.layers[1].self_attn = ByHand(lambda x: x.exp() / x.exp().sum(-1, keepdims=True))
+    assert list(explain.attention_weights(model, x)) == names[::2]
+    model.layers[1] = ByHand()
+    assert list(explain.attention_weights(model, x)) == [names[0], "layers.1", names[2]]
+    mixed = nn.Sequential(nn.MultiheadAttention(4, 1), ByHand())
+    assert set(explain.attention_weights(mixed, x)) == {"encoder", "0", "1"}

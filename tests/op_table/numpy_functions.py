@@ -46,6 +46,7 @@ for name in ("log1p", "log2", "log10"):
 OPS |= {
     "tan": elementwise(lambda x: np.tan(x.tanh()), lambda x: x.tanh().tan()),
     "minimum": binary(np.minimum, torch.minimum),
+    "remainder": binary(lambda x, y: x % (y * y + 1), lambda x, y: x % (y * y + 1)),
     "logaddexp": binary(np.logaddexp, torch.logaddexp),
     "cumsum": along_axis(np.cumsum, torch.cumsum),
     "sort": along_axis(np.sort, lambda x, axis: x.sort(axis).values),

@@ -94,6 +94,11 @@ def minimum(x: Array, y: Array) -> Result:
     return np.minimum(x, y), pullback
 
 
+def remainder(x: Array, y: Array) -> Result:
+    """x − ⌊x / y⌋·y, in which the quotient is constant between its jumps."""
+    return np.remainder(x, y), lambda grad: (grad, -grad * (x // y))
+
+
 def by_rule(name: str) -> Callable[..., Tensor]:
     return lambda *inputs: apply(globals()[name], *operands(*inputs))
 
@@ -106,7 +111,17 @@ def with_no_gradient(function: Callable[..., Array]) -> Callable[..., Tensor]:
     return lambda x, *args, **kwargs: Tensor(function(raw(x), *args, **kwargs))
 
 
-OWN_RULES = ("log1p", "expm1", "log2", "log10", "arctan", "sinh", "cosh", "logaddexp", "minimum")
+OWN_RULES: tuple[str, ...] = (
+    "log1p",
+    "expm1",
+    "log2",
+    "log10",
+    "arctan",
+    "sinh",
+    "cosh",
+    "logaddexp",
+)
+OWN_RULES += ("minimum", "remainder")
 OPERATORS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
     **{"matmul": np.matmul, "neg": np.negative, "abs": np.abs, "invert": np.invert},
@@ -117,5 +132,7 @@ NUMPY.update({getattr(np, name): by_rule(name) for name in OWN_RULES})
 NUMPY.update({function: by_method(f"__{name}__") for name, function in OPERATORS.items()})
 NUMPY.update({getattr(np, x): by_method(x) for x in ("exp", "log", "sqrt", "sin", "cos", "tanh")})
 NUMPY.update({np.power: power, np.square: lambda x: x * x, np.tan: lambda x: x.sin() / x.cos()})
+NUMPY[np.floor_divide] = lambda x, y: Tensor(np.floor_divide(*map(raw, operands(x, y))))
+NUMPY.update({np.positive: by_method("__pos__"), np.bitwise_xor: by_method("__xor__")})
 for function in (np.sign, np.isnan, np.isinf, np.isfinite, np.zeros_like, np.ones_like):
     NUMPY[function] = with_no_gradient(function)

@@ -83,7 +83,8 @@ def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) 
     wide = widen(x) if backend.is_float(x.dtype) else x.astype(np.float64)
     if ord in (None, "fro", 2):
         return narrow(root((wide * wide).sum(axes, keepdims)), x)
-    sizes = wide.abs()
+    # A power above 1 smooths the kink at 0, where `abs` would hide the second derivative.
+    sizes = where(wide < 0, -wide, wide) if 1 < ord < math.inf else wide.abs()
     if ord in (math.inf, -math.inf):
         return narrow((sizes.max if ord > 0 else sizes.min)(axes, keepdims), x)
     if ord == 0:

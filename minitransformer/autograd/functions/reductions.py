@@ -13,7 +13,6 @@ from ...support.backend import Array, narrow, widen
 from ..dispatch import NUMPY, implements
 from ..rules import Result
 from ..tensor import Axis, Tensor, apply, axes_of, raw
-from .elementwise import where
 from .shapes import as_tensor, concatenate, moveaxis, on_host, take_along_axis
 
 
@@ -60,9 +59,26 @@ def std(a: Any, axis: Axis = None, dtype: Any = None, *args: Any, **kwargs: Any)
 
 
 def root(x: Tensor, n: float = 2) -> Tensor:
-    """ⁿ√x, with a gradient of 0 at 0, where the true slope is infinite. So ‖x‖² is smooth."""
-    safe = where(x == 0, 1, x)
-    return where(x == 0, 0 if n > 0 else math.inf, safe.sqrt() if n == 2 else safe ** (1 / n))
+    return apply(nth_root, x, n=n)
+
+
+def nth_root(x: Array, *, n: float) -> Result:
+    """ⁿ√x, with a gradient of 0 at 0, where the true slope is infinite. So ‖x‖² has the right one.
+
+    That choice has no derivative of its own, so a second derivative there is NaN, and not 0.
+    """
+    safe = np.where(x == 0, 1, x)
+    out = np.sqrt(safe) if n == 2 else safe ** (1 / n)
+
+    def pullback(grad: Array) -> tuple[Array]:
+        chosen = apply(no_derivative_at_zero, x) if isinstance(x, Tensor) else 0
+        return (np.where(x == 0, chosen, grad * out / (n * safe)),)
+
+    return np.where(x == 0, 0 if n > 0 else math.inf, out), pullback
+
+
+def no_derivative_at_zero(x: Array) -> tuple[Array, Any]:
+    return np.zeros_like(x), lambda grad: (np.where(x == 0, math.nan, np.zeros_like(grad)),)
 
 
 @implements(np.prod)
@@ -108,6 +124,8 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 @implements(np.argsort)
 def argsort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     """Always stable, so that ties fall the same way on every device."""
+    if not isinstance(kind, str | None):
+        raise TypeError("the second argument is NumPy's `kind`; to sort downward, use np.flip")
     a, axis = along(a, axis)
     return Tensor(np.argsort(widen(raw(a)), axis=axis, kind="stable"))
 
@@ -115,7 +133,7 @@ def argsort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any =
 @implements(np.sort)
 def sort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     a, axis = along(a, axis)
-    return take_along_axis(a, argsort(a, axis), axis)
+    return take_along_axis(a, argsort(a, axis, kind), axis)
 
 
 def with_no_gradient(name: str) -> Callable[..., Tensor]:

@@ -11,6 +11,7 @@ from ...support import backend
 from ...support.backend import Array
 from .. import rules
 from ..dispatch import NUMPY, implements
+from ..graph import Node
 from ..rules import Result
 from ..tensor import Axis, Tensor, apply, axes_of, operands, raw, tensor
 from .elementwise import where
@@ -134,6 +135,14 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Te
     return cut(ary, [on_axis(axis, slice(*span)) for span in edges], axis)
 
 
+class Lasting(Node):
+    """A node that backward does not free, so that each part can have a backward pass of its own."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "pullback" or value:
+            super().__setattr__(name, value)
+
+
 def cut(x: Any, places: list[tuple[Any, ...]], axis: int) -> list[Any]:
     """As n slices, each pullback would fill an array of the whole size, and they would be summed.
 
@@ -163,7 +172,8 @@ def cut(x: Any, places: list[tuple[Any, ...]], axis: int) -> list[Any]:
 
         return values[i], pullback
 
-    hub = apply(split, x)
+    if (hub := apply(split, x)).node:
+        hub.node.__class__ = Lasting
     return [apply(part, hub, i=i) for i in range(len(places))]
 
 

@@ -77,7 +77,7 @@ class FoldedCache(nn.Cache):
     def step(self, decoder: CachedDecoder) -> Tensor:
         model, ids, staying = decoder.model, decoder.prefixes, self.sentences[:: decoder.width]
         self.sentences = np.arange(len(staying)).repeat(decoder.width)
-        own = nn.Mask(model.not_padding(ids), model.config.window, offset=self.length)
+        own = model.self_attention_mask(ids, causal=True, start=self.length)
         other = nn.Mask(model.not_padding(decoder.src))
         x = model.embed(ids, model.tgt_embedding, self.length).data[:, 0]
         for layer in self.layers:
