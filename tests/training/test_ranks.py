@@ -54,11 +54,18 @@ Stepper.step = failing
 
 
 def test_a_failing_rank_ends_the_job_with_its_error(tmp_path, mpiexec):
+    def errors_of(setup, args):
+        # The ranks write to a file, because an abort may end mpiexec before it has passed on
+        # what they wrote. What a rank has not flushed is still lost.
+        (log := tmp_path / "stderr").write_text("")
+        redirect = f"os.dup2(os.open({str(log)!r}, os.O_WRONLY | os.O_APPEND), 2)"
+        assert mpiexec(2, after(f"{redirect}\n{setup}", *args)).returncode != 0
+        return log.read_text("utf-8")
+
     setup = AT_STEP_3_ON_RANK_1.format("raise RuntimeError('a bad module')")
-    done = mpiexec(2, after(setup, *train_args(tmp_path)))
-    assert done.returncode != 0 and "a bad module" in done.stderr
-    done = mpiexec(2, command(*train_args(tmp_path, "other", src=tmp_path / "absent")))
-    assert done.returncode != 0 and done.stderr.count("cannot read") == 1
+    assert "RuntimeError: a bad module" in errors_of(setup, train_args(tmp_path))
+    args = train_args(tmp_path, "other", src=tmp_path / "absent")
+    assert errors_of("", args).count("cannot read") == 1
 
 
 def test_a_signal_to_one_rank_saves_and_stops_all(tmp_path, mpiexec):
