@@ -125,3 +125,15 @@ def test_every_threads_gradient_arrives(threads):
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda _: x.sum().backward(), range(100)))
     assert (x.grad == 100).all()
+
+
+def test_a_graph_that_is_freed_in_the_middle_of_a_walk_is_refused():
+    """As when two threads walk one graph. A pullback that calls `backward` fixes the order."""
+    x = leaf(3.0)
+    shared = x * x
+    loss = shared + 0
+    pullback = loss.node.pullback
+    loss.node.pullback = lambda grad: shared.backward() or pullback(grad)
+    with pytest.raises(RuntimeError, match=r"already ran through this graph \(at multiply\)"):
+        loss.backward()
+    assert x.grad == 6  # from the walk that finished

@@ -60,3 +60,10 @@ def test_changing_a_condition_after_the_forward_pass_changes_nothing():
     condition[0] = False
     y.backward()
     assert x.grad == 1
+
+
+def test_each_rows_minimum_gets_its_gradient_and_a_tie_shares_it():
+    x = leaf([[2, 1, 1], [-3, 0, 4]])
+    (least := x.min(1)).backward(np.array([1.0, 5.0]))
+    assert_close(least, [1, -3], 0)
+    assert_close(x.grad, [[0, 0.5, 0.5], [5, 0, 0]], 0)

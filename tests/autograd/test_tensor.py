@@ -79,3 +79,32 @@ def test_a_copy_of_a_leaf_is_a_fresh_leaf(how, kind, dtype):
 
 def test_a_tensor_is_unequal_to_what_is_no_number():
     assert [leaf([1.0, 2.0]), None, "a"].count(None) == 1 and leaf(1.0) != "a"
+
+
+def test_only_a_tensor_that_requires_a_gradient_holds_one():
+    x = mt.tensor([1.0])
+    with pytest.raises(RuntimeError, match="can hold a gradient"):
+        x.grad = np.ones(1)
+    with pytest.raises(RuntimeError, match="retain_grad needs"):
+        x.retain_grad()
+    x.grad = None  # as `zero_grad` does to a frozen weight
+    assert x.grad is None
+
+
+def test_iterating_gives_rows_that_stay_in_the_graph():
+    first, second = x = leaf([[1, 2], [3, 4]])
+    (first * second).sum().backward()
+    assert x.grad.tolist() == [[3, 4], [1, 2]]
+
+
+def test_only_one_element_has_a_truth_value():
+    assert [bool(mt.tensor(x)) for x in (0.0, [0.0], 2.0, [[-1]])] == [False, False, True, True]
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(mt.tensor([1.0, 2.0]))
+
+
+def test_a_list_on_the_left_of_a_product_stays_on_the_left():
+    x = leaf([[1, 2], [3, 4]])
+    (product := [[0, 1], [0, 0]] @ x).sum().backward()
+    assert product.numpy().tolist() == [[3, 4], [0, 0]]
+    assert x.grad.tolist() == [[0, 0], [1, 1]]

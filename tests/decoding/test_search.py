@@ -7,6 +7,7 @@ import minitransformer as mt
 from minitransformer import nn
 from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.cache import CachedDecoder
+from minitransformer.decoding.decoder import Decoder
 from minitransformer.decoding.greedy import greedy
 from minitransformer.nn import functional as F
 from minitransformer.support.tokens import END, START
@@ -192,3 +193,8 @@ def test_search_takes_a_model_of_the_users_own():
 
     decoder = CachedDecoder(Echo(), [[5, 7, 2, 2, 2], [6, 2, 2, 2, 2]])
     assert [x.tokens for (x,) in beam_search(decoder, np.array([5, 5]), 3)] == [[5, 7], [6]]
+
+
+def test_a_decoder_must_define_its_logits():
+    with pytest.raises(NotImplementedError):
+        Decoder(small_model(), np.zeros((1, 0), int)).step(np.array([[START]]))

@@ -52,3 +52,12 @@ def test_masked_weights_in_float16_are_exactly_zero(device):
     assert weights.dtype == np.float16
     assert not host(weights)[:, 2:].any()
     assert_close(host(weights).sum(-1), np.ones(3), 1e-3)
+
+
+def test_one_set_of_keys_serves_a_batch_of_queries(device):
+    q, k, v = (leaf(x, device) for x in (X, MEMORY[0], OTHER[0]))
+    (out := F.scaled_dot_product_attention(q, k, v)).sum().backward()
+    weights = np.exp(X @ MEMORY[0].T / 8**0.5)
+    weights /= weights.sum(-1, keepdims=True)
+    assert_close(out, weights @ OTHER[0], 1e-12)
+    assert_close(v.grad, np.outer(weights.sum((0, 1)), np.ones(8)), 1e-12)

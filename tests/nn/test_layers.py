@@ -141,3 +141,8 @@ def test_a_function_that_is_named_as_ours_is_still_the_users():
 
     layer = nn.TransformerEncoderLayer(**BLOCK, activation=relu)
     assert not layer.feed_forward(mt.tensor(X)).numpy().any()
+
+
+def test_the_tanh_form_of_gelu_is_torchs(device):
+    expected = torch.nn.functional.gelu(torch.tensor(X), approximate="tanh")
+    assert_close(F.gelu_tanh(leaf(X, device)), expected, 1e-12)

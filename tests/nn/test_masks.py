@@ -47,3 +47,10 @@ def test_an_offset_aligns_a_band_at_the_last_key(device, queries, keys):
     whole = F.scaled_dot_product_attention(k, k, k, nn.Mask(before=1, after=0))
     band = nn.Mask(before=1, after=0, offset=keys - queries)
     assert_close(F.scaled_dot_product_attention(k[-queries:], k, k, band), whole[-queries:])
+
+
+def test_a_negative_window_is_refused():
+    with pytest.raises(mt.InputError, match="window must not be negative, but is -1"):
+        nn.sliding_window_mask(3, -1)
+    with pytest.raises(mt.InputError, match="band must not be negative, but is -2"):
+        F.scaled_dot_product_attention(X, X, X, nn.Mask(before=-2))

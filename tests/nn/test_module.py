@@ -96,3 +96,33 @@ def test_a_bad_state_dict_loads_nothing(state, message):
     with pytest.raises(ValueError, match=message):
         layer.load_state_dict(state)
     assert_close(layer.weight, before["weight"], 0)
+
+
+def test_a_hook_in_a_with_block_ends_with_it():
+    layer, x = nn.Tanh(), mt.tensor([0.0])
+    with layer.register_forward_hook(lambda module, inputs, out: out + 1):
+        assert layer(x).item() == 1
+    assert layer(x).item() == 0
+
+
+def test_a_module_with_no_forward_is_named():
+    class Unfinished(nn.Module):
+        pass
+
+    with pytest.raises(NotImplementedError, match="Unfinished must define forward"):
+        Unfinished()(1)
+
+
+def test_parameters_cannot_become_integers():
+    layer = nn.Linear(1, 1)
+    with pytest.raises(mt.InputError, match="must be floats, not int32"):
+        layer.astype(np.int32)
+    assert layer.weight.dtype == np.float32
+
+
+@pytest.mark.parametrize("name", ["", "a.b", "weight"])
+def test_a_buffer_needs_a_new_plain_name(name):
+    layer = nn.Linear(1, 1)
+    with pytest.raises(mt.InputError, match=f"a new name with no dot in it, not {name!r}"):
+        layer.register_buffer(name, [0.0])
+    assert list(layer.state_dict()) == ["weight", "bias"]

@@ -6,6 +6,7 @@ import torch
 import minitransformer as mt
 from minitransformer import nn, optim
 from minitransformer.nn import functional as F
+from minitransformer.optim.optimizers import Optimizer
 from minitransformer.support import backend
 
 from ..helpers import assert_close, leaf
@@ -130,3 +131,20 @@ def test_a_script_saves_and_continues_bit_for_bit(tmp_path, device, name):
     assert all(np.array_equal(x, expected[key]) for key, x in train(*second).items())
     with pytest.raises(mt.InputError, match="unexpected keys"):
         optim.SGD(first[0].parameters()[:1], 0.1).load_state_dict(first[1].state_dict())
+
+
+@pytest.mark.parametrize("rate", [-0.1, np.inf, np.nan])
+def test_a_schedule_that_goes_wrong_changes_no_weight(rate):
+    w = leaf([1.0])
+    optimizer, w.grad = optim.SGD([w], lambda step: 0.25 if step == 1 else rate), np.ones(1)
+    optimizer.step()
+    with pytest.raises(mt.InputError, match=f"lr must be finite .* not {rate}"):
+        optimizer.step()
+    assert (w.item(), optimizer.steps) == (0.75, 1)
+
+
+def test_an_optimizer_must_define_its_update():
+    w = leaf([1.0])
+    w.grad = np.ones(1)
+    with pytest.raises(NotImplementedError):
+        Optimizer([w], 0.1, 0.0, None).step()
