@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -63,6 +64,8 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = build_parser().parse_args(argv)
     allocator.keep_freed_memory()
+    if sys.platform == "darwin":  # on an M4, NumPy gives these warnings for right answers
+        warnings.filterwarnings("ignore", ".* encountered in matmul", RuntimeWarning)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     ranks = Ranks()

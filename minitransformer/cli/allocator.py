@@ -1,5 +1,6 @@
 """A speed trick that only the command may use: a library must not change its host's allocator."""
 
+import contextlib
 import ctypes
 import platform
 
@@ -8,8 +9,9 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's mal
 
 def keep_freed_memory() -> None:
     """Have glibc reuse freed arrays. By default, each step gives them back and faults them in."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc allows
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(M_ARENA_MAX, 1)  # a thread's own arena is unmapped whenever it empties
+    with contextlib.suppress(OSError):  # libc_ver reads python.exe, which Windows may not allow
+        if platform.libc_ver()[0] == "glibc":
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc allows
+            mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+            mallopt(M_ARENA_MAX, 1)  # a thread's own arena is unmapped whenever it empties

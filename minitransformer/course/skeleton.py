@@ -1,7 +1,6 @@
 """Writing a student's package: the reading path as it is, with the bodies of later stages blank."""
 
 import ast
-import os
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -75,7 +74,7 @@ def readme() -> str:
 
 def write(folder: Path, stage: int = 1) -> None:
     content = {f"{PACKAGE}/{name}": text for name, text in sources(check_number(stage)).items()}
-    if folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {".git"}):
+    if folder.exists() and (not folder.is_dir() or files.names_in(folder) - {".git"}):
         raise InputError(f"{folder} is not an empty folder, and your work there is never replaced")
     for name, text in (content | {"README.md": readme()}).items():
         with files.writing(folder / name):

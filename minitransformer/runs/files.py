@@ -6,7 +6,8 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,24 @@ PARTIAL = ".partial"
 PIECE = 1 << 21  # elements
 # What SMB shares, WSL's drives and Windows answer when they lack a call.
 UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EPERM, errno.EACCES, errno.EBADF}
+# What file managers, disks and notebooks leave in a folder that its owner sees as empty.
+CLUTTER = {".DS_Store", ".localized", "Thumbs.db", "desktop.ini", ".directory", "lost+found"}
+CLUTTER |= {".ipynb_checkpoints", ".gitkeep"}
+WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
+
+
+def names_in(folder: Path) -> set[str]:
+    """What the folder holds, clutter aside. On some disks, macOS puts `._NAME` beside NAME."""
+    return {name for name in os.listdir(folder) if not name.startswith("._")} - CLUTTER
+
+
+def patiently(action: Callable[[], Any]) -> Any:
+    """Windows refuses to change a file while a reader, such as a virus scanner, has it open."""
+    for seconds in WAITS:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(seconds)
+    return action()
 
 
 def writing(path: Path) -> contextlib.AbstractContextManager[None]:
@@ -60,7 +79,7 @@ def replacing(path: Path) -> Iterator[Path]:
             with where_supported():
                 partial.chmod(mode)  # safetensors makes its files private, whatever the umask
             sync(partial)
-            partial.replace(path)
+            patiently(lambda: partial.replace(path))
             sync(path.parent)  # the new name must be on disk before we prune old ones
     finally:
         with contextlib.suppress(OSError):

@@ -56,7 +56,7 @@ class Folder:
         created = not self.path.exists()
         if self.config.exists():
             self.read_run()  # before we put a lock file in what may be another program's folder
-        elif not created and set(os.listdir(self.path)) - {LOCK, self.config.name + files.PARTIAL}:
+        elif not created and files.names_in(self.path) - {LOCK, self.config.name + files.PARTIAL}:
             raise InputError(f"{self.path} holds other files and no config.json; {ELSEWHERE}")
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -139,15 +139,16 @@ class Folder:
         files.write_arrays(self.model, weights, about)
 
     def prune(self, kind: str, keep: set[int]) -> None:
-        for step in set(self.steps_of(kind)) - keep:
-            self.numbered(kind, step).unlink()
+        paths = [self.numbered(kind, step) for step in set(self.steps_of(kind)) - keep]
         for pattern in (f"*{files.PARTIAL}", ".tmp??????"):  # ours and safetensors', left by a kill
-            for path in (*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")):
-                path.unlink()
+            paths += [*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")]
+        for path in paths:
+            with files.writing(path):
+                files.patiently(path.unlink)
 
     def append_metrics(self, record: dict[str, Any], sync: bool) -> None:
         with files.writing(self.metrics):
-            with self.metrics.open("a", encoding="utf-8") as file:
+            with files.patiently(lambda: self.metrics.open("a", encoding="utf-8")) as file:
                 file.write(json.dumps(record) + "\n")
             if sync:
                 files.sync(self.metrics)
