@@ -28,14 +28,20 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("give the same number of --ref files for each --src, in the same order")
     each = len(args.ref) // len(args.src)
     groups = [(src, *args.ref[i * each : (i + 1) * each]) for i, src in enumerate(args.src)]
-    if not (rows := [row for paths in groups for row in text.read_aligned(*paths)]):
+    rows = [row for paths in groups for row in text.read_aligned(*paths)]
+    if not (scored := [row for row in rows if any(row[1:])]):
         raise InputError(f"{args.src[0]} and {args.ref[0]} hold no text")
-    sources, *references = map(list, zip(*rows, strict=True))
-    scores.note_if_tokenised(references[0], args.tokenize, "--tokenize", note)
+    if blank := sum(not line for row in rows if row[0] for line in row[1:]):
+        note(f"ignoring {blank} blank reference(s); a sentence that has no other is not scored")
+    sources, *columns = map(list, zip(*scored, strict=True))
+    # sacreBLEU skips None, but would take "" for a reference of length 0.
+    references = [[line or None for line in column] for column in columns]
+    every = [line for column in columns for line in column if line]
+    scores.note_if_tokenised(every, args.tokenize, "--tokenize", note)
 
     outputs: list[str] = []
     with loaded(args) as translator, tqdm(total=len(sources), unit=" lines", disable=None) as bar:
-        check(translator, sources, search)
+        check(translator, (row[0] for row in rows), search)
         for chunk in chunks(sources):
             outputs += translator.translate(chunk, **options)
             bar.update(len(chunk))

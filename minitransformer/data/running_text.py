@@ -13,9 +13,15 @@ from .text import read_blocks
 PIECE = 1 << 20  # characters tokenised at one time, which bounds memory
 
 
-def read_text(paths: list[str]) -> str:
-    """The files, joined. Line ends become LF, and accents are composed; nothing else changes."""
-    text = "".join(line for path in paths for block in read_blocks(path) for line in block)
+def read_text(paths: list[str], between: str = "\n") -> str:
+    """The files, joined. Line ends become LF, and accents are composed; nothing else changes.
+
+    `between` keeps a last line that has no line end apart from the next file's first line.
+    """
+    text = ""
+    for path in paths:
+        text += between if text and not text.endswith("\n") else ""
+        text += "".join(line for block in read_blocks(path) for line in block)
     return unicodedata.normalize("NFC", text)
 
 

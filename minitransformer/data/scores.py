@@ -15,7 +15,7 @@ def bleu(tokenize: str) -> Any:
     return require("sacrebleu", "text").BLEU(tokenize=tokenize, force=True)
 
 
-def interval(outputs: list[str], references: list[list[str]], tokenize: str) -> str:
+def interval(outputs: list[str], references: list[list[Any]], tokenize: str) -> str:
     """How far BLEU would move on another test set of this size, by resampling its sentences."""
     resamples = min(1000, max(40, MOST_DRAWS // len(outputs)))
     score = bleu(tokenize).corpus_score(outputs, references, n_bootstrap=resamples)

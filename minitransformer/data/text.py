@@ -76,9 +76,14 @@ def read_lines(path: str) -> Iterator[str]:
 
 
 def read_aligned(*paths: str) -> list[Any]:
-    """Line n of each file, together. Trailing blank lines do not count, and make up for none."""
+    """Line n of each file, together. Trailing blank lines do not count, and make up for none.
+
+    But files after the first are alternatives, so one may be blank where another has the last line.
+    """
     sides = [[clean(line) for line in read_lines(path)] for path in paths]
     counts = [max((i for i, line in enumerate(side, 1) if line), default=0) for side in sides]
+    longest = max(counts[1:])
+    counts[1:] = [min(len(side), longest) for side in sides[1:]]
     for path, count in zip(paths, counts, strict=True):
         if count != counts[0]:
             found = f"{paths[0]} has {counts[0]} lines but {path} has {count}"

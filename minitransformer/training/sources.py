@@ -23,10 +23,10 @@ def read_text(
 ) -> Task:
     if (context := settings.context or longest) > longest:
         raise InputError(f"a context of {context} does not fit the model's {longest} positions")
-    train = running_text.read_text(as_list(settings.text))
-    valid = running_text.read_text(as_list(settings.valid_text))
+    train, valid = read_both(settings, between="\n")
+    if saved and running_text.digest_of(train, valid) != saved.data_sha256:
+        train, valid = read_both(settings, between="")  # as a run begun in format 2 joined files
     if not settings.valid_text:
-        train, valid = train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
         note(f"no validation file: holding out the last tenth, {len(valid):,} characters")
     check_unchanged(saved, digest := running_text.digest_of(train, valid))
     if tokenizer is None and settings.tokenizer == "bpe":
@@ -37,6 +37,14 @@ def read_text(
     train_ids = running_text.encode(train, tokenizer, "training")
     valid_ids = running_text.encode(valid, tokenizer, "validation")
     return Language(RunningText(tokenizer, train_ids, valid_ids, context, digest), settings)
+
+
+def read_both(settings: Settings, between: str) -> tuple[str, str]:
+    """The training text and the validation text."""
+    train = running_text.read_text(as_list(settings.text), between)
+    if settings.valid_text:
+        return train, running_text.read_text(as_list(settings.valid_text), between)
+    return train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
 
 
 def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> Task:

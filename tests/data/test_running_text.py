@@ -1,8 +1,19 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minitransformer.data.running_text import RunningText, cover
+from minitransformer.data.running_text import RunningText, cover, read_text
+
+
+@pytest.mark.parametrize(
+    ("parts", "whole"),
+    [(["a", "b"], "a\nb"), (["a\r\n", "b\n"], "a\nb\n"), (["", "a", "", "b"], "a\nb")],
+)
+def test_the_lines_of_two_files_stay_apart(tmp_path, parts, whole):
+    for i, part in enumerate(parts):
+        (tmp_path / str(i)).write_bytes(part.encode())
+    assert read_text([str(tmp_path / str(i)) for i in range(len(parts))]) == whole
 
 
 @given(st.integers(2, 60), st.integers(1, 20), st.integers(1, 5))
