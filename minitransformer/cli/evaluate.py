@@ -49,3 +49,8 @@ def run(args: argparse.Namespace) -> None:
         print(f"{metric.corpus_score(outputs, references)}\n  signature: {metric.get_signature()}")
         if metric is bleu:
             print(f"  {scores.interval(outputs, references, args.tokenize)}")
+    if scores.too_short_for_bleu(every, args.tokenize):
+        right = sum(
+            output in row[1:] for output, row in zip(outputs, scored, strict=True) if output
+        )
+        note(scores.too_short_note(f"{right} of {len(scored)} match exactly", "--tokenize"))

@@ -3,10 +3,11 @@
 import argparse
 import dataclasses
 import re
+from typing import Any
 
 from ..models.config import LANGUAGE_ONLY
 from ..runs import loading
-from ..runs.folder import Folder
+from ..runs.folder import VALID, Folder
 from ..runs.generator import Generator
 from .common import add_model
 
@@ -26,11 +27,20 @@ def run(args: argparse.Namespace) -> None:
         "tokenizer": getattr(type(loaded.tokenizer), "kind", "none"),
         **{name: value for name, value in settings if name not in unused and value is not None},
     }
-    if records := Folder(args.model).read_metrics():
-        validated = [record for record in records if "valid_loss" in record] or [{}]
-        facts["step"] = records[-1]["step"]
-        facts |= {name: x for name, x in validated[-1].items() if name.startswith("valid_")}
+    if (folder := Folder(args.model)).config.exists() and not loading.is_published(folder.path):
+        facts |= training_of(folder)
     for name, weight in model.named_parameters():  # as --freeze takes them
         facts[re.sub(r"\.\d+\.", ".*.", name)] = "x".join(map(str, weight.shape))
     for name, value in facts.items():
         print(name, value)
+
+
+def training_of(folder: Folder) -> dict[str, Any]:
+    """The step and the scores are those of the model, which need not be the last step's."""
+    about, facts = folder.about_model(), {}
+    if source := about.get("source"):
+        facts = {"source": source, "step": source.split()[-1]}
+    facts |= {VALID + name: score for name, score in about["scores"].items()}
+    if records := folder.read_metrics():
+        facts["last_step"] = records[-1]["step"]
+    return facts

@@ -30,5 +30,16 @@ def note_if_tokenised(references: list[str], tokenize: str, flag: str, note: Any
         note(f"the references look tokenised already; to score them as they are, use {flag} none")
 
 
+def too_short_for_bleu(references: list[str], tokenize: str) -> bool:
+    """BLEU counts runs of four words. Where few references have one, right answers may score 0."""
+    words = bleu(tokenize).tokenizer
+    return sum(len(words(line).split()) >= 4 for line in references) < len(references) / 4
+
+
+def too_short_note(instead: str, flag: str) -> str:
+    cause = "most references have under four words, which BLEU cannot score"
+    return f"{cause}; {instead}. For text with no spaces, use {flag} char"
+
+
 def exact_matches(outputs: list[Any], references: list[Any]) -> int:
     return sum(a == b for a, b in zip(outputs, references, strict=True))

@@ -142,12 +142,16 @@ def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
     return array
 
 
+def read_about(path: Path) -> dict[str, Any]:
+    with opened(path) as file:
+        return dict(json.loads((file.metadata() or {}).get("minitransformer", "{}")))
+
+
 def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The one place where a run's arrays are read, and checked against their checksum."""
     with opened(path) as file:
-        about = dict(json.loads((file.metadata() or {}).get("minitransformer", "{}")))
         names = list(file.keys())
-    arrays = {name: read_array(path, name) for name in names}
+    arrays, about = {name: read_array(path, name) for name in names}, read_about(path)
     if "sha256" in about and about.pop("sha256") != checksum(arrays, about):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     return arrays, about

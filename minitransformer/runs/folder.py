@@ -1,6 +1,7 @@
 """A run folder, and every file in it. docs/run-folder.md describes the format."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from .generator import Generator
 from .translator import Translator
 
 LOCK = ".lock"
+VALID = "valid_"  # before the name of each validation score, in the metrics
 ELSEWHERE = "choose a new --out"
 MALFORMED = (InputError, ValueError, TypeError, KeyError, AttributeError)  # from the wrong JSON
 
@@ -134,9 +136,30 @@ class Folder:
         about = {"run_id": run.run_id, "kind": kind, **about}
         files.write_arrays(self.numbered(kind, step), arrays, about)
 
-    def write_model(self, run: Run, weights: Weights, source: str) -> None:
-        about = {"tokenizer_sha256": run.tokenizer_sha256, "run_id": run.run_id, "source": source}
+    def write_model(self, run: Run, weights: Weights, **about: Any) -> None:
+        about = {"tokenizer_sha256": run.tokenizer_sha256, "run_id": run.run_id, **about}
         files.write_arrays(self.model, weights, about)
+
+    def about_model(self) -> dict[str, Any]:
+        """Its `source` and `scores`. Formats 1 and 2 have the scores in the metrics alone."""
+        about = files.read_about(self.model)
+        if "scores" not in about:
+            lines = [x for x in self.read_metrics() if about.get("source") == f"step {x['step']}"]
+            valid = {key: x for line in lines for key, x in line.items() if key.startswith(VALID)}
+            about["scores"] = {key.removeprefix(VALID): x for key, x in valid.items()}
+        return about
+
+    def keep_model(self, step: int) -> str:
+        """The name of a copy of the model, which is made if there is none. None is overwritten."""
+        content = self.model.read_bytes()
+        for copy in self.path.glob("model-step-*.safetensors"):
+            if copy.read_bytes() == content:
+                return copy.name
+        endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        copies = (self.model.with_stem(f"model-step-{step}{ending}") for ending in endings)
+        copy = next(path for path in copies if not path.exists())
+        files.write_bytes(copy, content)
+        return copy.name
 
     def prune(self, kind: str, keep: set[int]) -> None:
         paths = [self.numbered(kind, step) for step in set(self.steps_of(kind)) - keep]
@@ -162,5 +185,10 @@ class Folder:
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines after `step`, which a resumed run is about to write again."""
-        lines = (json.dumps(x) + "\n" for x in self.read_metrics() if x["step"] <= step)
-        files.write_bytes(self.metrics, "".join(lines).encode())
+        self.write_metrics([x for x in self.read_metrics() if x["step"] <= step])
+
+    def amend_metrics(self, step: int, more: dict[str, Any]) -> None:
+        self.write_metrics([x | more if x["step"] == step else x for x in self.read_metrics()])
+
+    def write_metrics(self, records: list[dict[str, Any]]) -> None:
+        files.write_bytes(self.metrics, "".join(json.dumps(x) + "\n" for x in records).encode())

@@ -10,7 +10,7 @@ from ..models.config import Config
 from .files import as_json
 from .settings import NAMES, Settings, fixed
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Run:
     tokenizer_sha256: str
     data_sha256: str
     run_id: str  # stamped on each file of arrays, so that one from another run is refused
+    # Formats 1 and 2 lack these.
+    init_sha256: str | None = None  # of the weights that --init gave
+    changed_code: dict[str, str] = dataclasses.field(default_factory=dict)  # see changed_code.py
 
 
 def sha256(data: bytes) -> str:

@@ -8,9 +8,10 @@ from ..runs import files
 from ..runs.folder import Folder, Run, Weights
 from ..support.backend import to_numpy
 from ..support.errors import InputError, rephrased
-from .history import Progress, Result, worth_keeping
+from .history import Progress, Result, results_of, worth_keeping
 from .precision import LossScale
 from .step import Stepper
+from .tasks import Task
 
 Checkpoint = tuple[Weights, dict[str, Any]]
 
@@ -44,7 +45,7 @@ def restore(stepper: Stepper, arrays: Weights, about: dict[str, Any]) -> Progres
             state |= {f"{i}.{key}": arrays[f"{key}/{name}"] for key in optimizer.averages}
     optimizer.load_state_dict(state)
     progress = Progress(**about["progress"])
-    progress.history = [Result(*row) for row in progress.history]
+    progress.history = results_of(progress.history, stepper.task.select)
     return progress
 
 
@@ -58,7 +59,7 @@ def latest(folder: Folder, run: Run) -> Checkpoint | None:
     return None
 
 
-def to_resume(folder: Folder, run: Run, per_epoch: int, last: Checkpoint, note: Note) -> Checkpoint:
+def to_resume(folder: Folder, run: Run, task: Task, last: Checkpoint, note: Note) -> Checkpoint:
     """The last checkpoint, unless it was cooled for a shorter run.
 
     Lengthening a run moves its cooldown. So the checkpoint from which that began is kept, and the
@@ -66,20 +67,20 @@ def to_resume(folder: Folder, run: Run, per_epoch: int, last: Checkpoint, note: 
     """
     chosen, reached = last, last[1]["progress"]["step"]
     start, end = last[1].get("cooldown") or (reached, reached)
-    if start < reached and end < run.training.last_step(per_epoch):
+    if start < reached and end < run.training.last_step(len(task.epoch(0))):
         if start in folder.steps_of("checkpoints"):
             chosen = folder.read_numbered("checkpoints", start, run)
         else:
             note(f"step {start}, where the cooldown began, has no checkpoint; the rate rises again")
-    check_snapshots(folder, run, chosen[1]["progress"]["history"], note)
+    check_snapshots(folder, run, results_of(chosen[1]["progress"]["history"], task.select), note)
     if chosen is not last:
         go_back(folder, reached, start, note)
     return chosen
 
 
-def check_snapshots(folder: Folder, run: Run, rows: list[Any], note: Note) -> None:
+def check_snapshots(folder: Folder, run: Run, results: list[Result], note: Note) -> None:
     """Find a lost or damaged snapshot now, and not when training has ended."""
-    steps = worth_keeping([Result(*row) for row in rows], run.training.average)
+    steps = worth_keeping(results, run.training.average)
     if lost := sorted(steps - set(folder.steps_of("snapshots"))):
         missing = f"the snapshots of step(s) {', '.join(map(str, lost))} are missing"
         note(f"{missing}; going on without them, so the final model is chosen from the rest")
@@ -92,8 +93,6 @@ def go_back(folder: Folder, reached: int, step: int, note: Note) -> None:
     """Forget the checkpoints after `step`, but not the model that they led to."""
     message = f"the run is now longer, so it goes back to step {step}, where its cooldown began"
     if folder.model.exists():
-        copy = folder.model.with_stem(f"model-step-{reached}")
-        files.write_bytes(copy, folder.model.read_bytes())
-        message += f"; the model so far is kept as {copy.name}"
+        message += f"; the model so far is kept as {folder.keep_model(reached)}"
     folder.prune("checkpoints", {x for x in folder.steps_of("checkpoints") if x <= step})
     note(message)

@@ -2,20 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..runs.folder import Weights
+
+CHANCE = 1.0  # of 100. Nonsense can score this much by luck
 
 
 class Result(NamedTuple):
     step: int
-    loss: float
-    score: float  # the task's, such as BLEU
+    scores: dict[str, float]  # the loss, and the task's others
+    select: str  # which of them chooses the model
+
+    @property
+    def loss(self) -> float:
+        return self.scores["loss"]
 
     @property
     def merit(self) -> tuple[float, float]:
-        """Higher is better. The loss decides a tie, as while BLEU is still 0."""
-        return self.score, -self.loss
+        """Higher is better. The loss decides a tie, and between scores that luck could give."""
+        score = 0.0 if self.select == "loss" else self.scores.get(self.select, 0.0)
+        return score if score >= CHANCE else 0.0, -self.loss
+
+
+def results_of(rows: list[Any], select: str) -> list[Result]:
+    """A checkpoint's history. In formats 1 and 2, a row is the step, the loss and the BLEU."""
+    results = []
+    for step, scores, bleu in rows:
+        if not isinstance(scores, dict):
+            scores = {"loss": scores} if select == "loss" else {"loss": scores, "bleu": bleu}
+        results.append(Result(step, scores, select))
+    return results
 
 
 @dataclass
@@ -48,6 +65,8 @@ def out_of_patience(history: list[Result], patience: int) -> bool:
 def average(weights_at: Callable[[int], Weights], steps: list[int]) -> Weights:
     """It reads one step's weights at a time, to save memory."""
     total = weights_at(steps[0])
+    floats = [name for name, array in total.items() if array.dtype.kind == "f"]
     for step in steps[1:]:
-        total = {name: total[name] + array for name, array in weights_at(step).items()}
-    return {name: array / len(steps) for name, array in total.items()}
+        weights = weights_at(step)  # a buffer of integers keeps its last value
+        total = weights | {name: total[name] + weights[name] for name in floats}
+    return total | {name: total[name] / len(steps) for name in floats}

@@ -40,9 +40,13 @@ def run_steps(stepper: Stepper, recorder: Recorder, steps: range, bar: Any) -> N
         bar.set_postfix_str(recorder.status, refresh=False)
         bar.update()
 
-        if signal:
-            stepper.ranks.share(None)  # a launcher may kill rank 0 as soon as another rank exits
-            raise Interrupted(signal, step)
+        stop_for(signal, step, stepper.ranks)
+
+
+def stop_for(signal: int, step: int, ranks: Ranks) -> None:
+    if signal:
+        ranks.share(None)  # a launcher may kill rank 0 as soon as another rank exits
+        raise Interrupted(signal, step)
 
 
 def batches_from(task: Task, step: int) -> Iterator[Batch]:
@@ -85,6 +89,8 @@ def train(
         last = last_step(settings, per_epoch, progress.step, note)
         stack.enter_context(signals.deferred())
         recorder.catch_up()
+        if progress.step:  # one more step would leave behind a validation that was cut short again
+            stop_for(ranks.largest(signals.received), progress.step, ranks)
         hidden = None if leads else True  # None hides the bar when it would go to a file
         with tqdm(total=last, initial=progress.step, disable=hidden, bar_format=BAR) as bar:
             run_steps(stepper, recorder, range(progress.step + 1, last + 1), bar)

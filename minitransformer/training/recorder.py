@@ -8,11 +8,12 @@ import numpy as np
 
 from ..autograd.tensor import no_grad
 from ..data.text import Note
-from ..runs.folder import Folder, Run, Weights, build_model
+from ..runs.folder import VALID, Folder, Run, Weights, build_model
 from ..support import backend
 from ..support.errors import InputError
 from . import checkpoints, history
 from .history import Progress, Result
+from .kept_model import KeptModel
 from .signals import Interrupted, Signals
 from .step import Stepper
 
@@ -32,7 +33,6 @@ class Recorder:
     losses: list[tuple[Any, int]] = field(default_factory=list)  # not yet read, with their tokens
     line: dict[str, Any] = field(default_factory=dict)  # of metrics, not yet written
     latest: Result | None = None
-    published: int = 0  # the step whose weights we last wrote to model.safetensors
 
     def __post_init__(self) -> None:
         self.settings, self.leads = self.stepper.settings, self.stepper.ranks.rank == 0
@@ -41,6 +41,9 @@ class Recorder:
         start, end = self.settings.cooldown_start, self.settings.cooldown_end
         self.cooldown = [start, end] if self.run.training.cooldown and end else None
         self.cools_from = start if self.cooldown else None
+        if self.leads:
+            select, step = self.stepper.task.select, self.progress.step
+            self.kept = KeptModel(self.folder, self.run, select, step, self.note)
         self.began = time.perf_counter()
         self.stalled = history.out_of_patience(self.progress.history, self.settings.patience)
 
@@ -88,11 +91,10 @@ class Recorder:
             self.read_losses()
             step, weights = self.progress.step, self.stepper.master.arrays()
             self.check_finite(*weights.values())
-            label = f"step {step}, epoch {self.line['epoch']:g}"
+            label = f"step {step}, epoch {round(step / self.steps_per_epoch, 4):g}"
             if result := self.evaluate(weights, label):
-                self.latest, self.line["valid_loss"] = result, result.loss
-                if name := self.stepper.task.score_name:
-                    self.line[f"valid_{name}"] = result.score
+                self.latest = result
+                self.line |= metrics_of(result)
                 if step % self.valid_every == 0:
                     self.folder.write_numbered("snapshots", step, self.run, weights)
                     self.progress.history.append(result)
@@ -106,23 +108,21 @@ class Recorder:
             model = build_model(self.run, weights).to(device)
             if (found := self.signals.unless_stopped(lambda: task.validate(model))) is None:
                 return None
-        result = Result(self.progress.step, *found)
+        result = Result(self.progress.step, found, task.select)
         self.check_finite(result.loss)
-        score = f", {task.score_name} {result.score:.2f}" if task.score_name else ""
-        self.note(f"{label}: validation loss {result.loss:.3f}{score}")
+        others = "".join(f", {name} {x:.2f}" for name, x in found.items() if name != "loss")
+        self.note(f"{label}: validation loss {result.loss:.3f}{others}")
         return result
 
     def catch_up(self) -> None:
         """Make the validation that a signal cut short, if that is where the run stopped."""
         step, done = self.progress.step, [result.step for result in self.progress.history]
         if step and step % self.valid_every == 0 and step not in done:
-            if self.leads:
-                lines = self.folder.read_metrics()
-                self.line = lines[-1] if lines else {"step": step, "epoch": 0}
             self.validate()
-            if self.leads:
-                self.folder.rewind_metrics(step - 1)
-            self.log(save=True)
+            if self.leads and self.latest:
+                self.folder.amend_metrics(step, metrics_of(self.latest))
+                self.save()
+            self.began = time.perf_counter()
 
     def is_due(self, step: int) -> bool:
         """Whether this step must have a checkpoint."""
@@ -131,7 +131,9 @@ class Recorder:
     def log(self, save: bool) -> None:
         if self.leads:
             self.read_losses()
-            self.save() if save else self.folder.append_metrics(self.line, sync=False)
+            self.folder.append_metrics(self.line, sync=save)
+            if save:
+                self.save()
         self.began = time.perf_counter()
 
     def save(self) -> None:
@@ -139,7 +141,6 @@ class Recorder:
         progress, settings = self.progress, self.settings
         arrays, about = checkpoints.capture(self.stepper, progress)
         self.check_finite(*arrays.values())
-        self.folder.append_metrics(self.line, sync=True)
         about["cooldown"] = self.cooldown
         self.folder.write_numbered("checkpoints", progress.step, self.run, arrays, **about)
         saved = self.folder.steps_of("checkpoints")
@@ -152,10 +153,12 @@ class Recorder:
             needed |= history.worth_keeping(past, settings.average)
         self.folder.prune("snapshots", needed)
 
-        best = history.best_of(results).step if results else progress.step
-        if best != self.published:
-            self.folder.write_model(self.run, self.snapshot(best), f"step {best}")
-            self.published = best
+        if self.latest and self.latest.step == progress.step:  # even if it is off the schedule
+            results.append(self.latest)
+        best = history.best_of(results) if results else None
+        if self.kept.gives_way_to(best):
+            step = best.step if best else progress.step
+            self.kept.replace(self.snapshot(step), f"step {step}", best)
 
     def with_weights(self, results: list[Result]) -> list[Result]:
         steps = {*self.folder.steps_of("snapshots"), self.progress.step}
@@ -182,13 +185,19 @@ class Recorder:
         results = self.with_weights(self.progress.history)
         if not results or results[-1].step != step:
             results.append(self.latest or validated(self.snapshot(step), f"step {step}"))
+            if not self.latest:  # a signal may have cut it short
+                self.folder.amend_metrics(step, metrics_of(results[-1]))
         best = history.best_of(results)
         weights, source = self.snapshot(best.step), f"step {best.step}"
         steps = [result.step for result in results[-self.settings.average :]]
         if len(steps) > 1:
             averaged = history.average(self.snapshot, steps)
             label = f"the average of {len(steps)} snapshots, steps {steps[0]} to {steps[-1]}"
-            if validated(averaged, label).merit > best.merit:
-                weights, source = averaged, label
-        self.folder.write_model(self.run, weights, source)
+            if (result := validated(averaged, label)).merit > best.merit:
+                weights, source, best = averaged, label, result
+        self.kept.replace(weights, source, best, finished=step)
         self.note(f"the model is {source}")
+
+
+def metrics_of(result: Result) -> dict[str, float]:
+    return {VALID + name: score for name, score in result.scores.items()}

@@ -54,11 +54,16 @@ def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note
         raise InputError("give the training text, as --src and --tgt, as --pairs or as --text")
     if valid is None:
         train, valid = dataset.hold_out(train, note)
-    scores.note_if_tokenised([x for _, x in valid], settings.bleu_tokenize, "--bleu-tokenize", note)
+    references, select = [target for _, target in valid], "bleu"
+    scores.note_if_tokenised(references, settings.bleu_tokenize, "--bleu-tokenize", note)
+    if scores.too_short_for_bleu(references, settings.bleu_tokenize):
+        select = "exact"
+        note(scores.too_short_note("exact matches choose the model", "--bleu-tokenize"))
     check_unchanged(saved, dataset.digest_of(train, valid))
     if tokenizer is None:
         tokenizer = dataset.learn_subwords(train, settings.vocab_size, settings.max_length, note)
-    return Translation(dataset.build(train, valid, tokenizer, settings.max_length, note), settings)
+    data = dataset.build(train, valid, tokenizer, settings.max_length, note)
+    return Translation(data, settings, select)
 
 
 def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None:

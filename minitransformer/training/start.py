@@ -67,7 +67,7 @@ def prepare(
     with temporarily(about_to_load, True):  # a model that cannot be built leaves no folder behind
         fine_tuning.freeze(build_model(run), as_list(settings.freeze))
     if checkpoint:
-        checkpoint = checkpoints.to_resume(folder, run, per_epoch, checkpoint, note)
+        checkpoint = checkpoints.to_resume(folder, run, task, checkpoint, note)
     folder.write_run(run, tokenizer)
     folder.rewind_metrics(checkpoint[1]["progress"]["step"] if checkpoint else 0)
     weights = {name: x.data for name, x in initial.model.named_parameters()} if initial else None

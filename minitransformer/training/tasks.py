@@ -1,4 +1,4 @@
-"""A task supplies batches, a loss and a validation score. The loop knows no more than that."""
+"""A task supplies batches, a loss and validation scores. The loop knows no more than that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Batch(Protocol):
 
 class Task(Protocol):
     name: ClassVar[str]  # as config.json has it
-    score_name: ClassVar[str | None]  # None if the loss is all there is
+    select: str  # the validation score that chooses the model
 
     @property
     def data(self) -> Any:
@@ -39,8 +39,8 @@ class Task(Protocol):
 
     def loss(self, model: Any, batch: Any) -> Tensor: ...
 
-    def validate(self, model: Any) -> tuple[float, float]:
-        """The loss and the score, for which higher is better. Dropout and the graph are off."""
+    def validate(self, model: Any) -> dict[str, float]:
+        """The "loss", and any scores from 0 to 100. Dropout and the graph are off."""
 
 
 def mean_loss(task: Task, model: Any, batches: Sequence[Batch], threads: int) -> float:
@@ -52,12 +52,12 @@ def mean_loss(task: Task, model: Any, batches: Sequence[Batch], threads: int) ->
 
 @dataclass
 class Translation:
-    """Scored by the BLEU of greedy decoding."""
+    """Scored by the BLEU of greedy decoding, or by its percentage of exact matches."""
 
     name: ClassVar[str] = "translation"
-    score_name: ClassVar[str | None] = "bleu"
     data: Dataset
     settings: Settings
+    select: str = "bleu"
 
     def epoch(self, number: int) -> list[np.ndarray]:
         s = self.settings
@@ -72,7 +72,7 @@ class Translation:
             src, inputs = (batches.drop_words(ids, s.word_dropout) for ids in (src, inputs))
         return model.loss(src, inputs, batch.targets, s.smoothing)
 
-    def validate(self, model: Any) -> tuple[float, float]:
+    def validate(self, model: Any) -> dict[str, float]:
         s, valid = self.settings, self.data.valid
         size = max(1, s.batch_tokens // (s.split or 1))  # no more memory than a step
         loss = mean_loss(self, model, [*map(valid.batch, valid.epoch([0], size))], s.workers or 1)
@@ -80,21 +80,20 @@ class Translation:
         outputs = Translator(model, self.data.tokenizer, note=lambda _: None).translate(
             sources, beam=1, batch_tokens=size, max_tokens=s.max_length, workers=s.workers
         )
-        return loss, self.score(outputs, references)
+        found = {"loss": loss}
+        if self.name == Translation.name:  # the copy task needs no extra
+            found["bleu"] = scores.bleu(s.bleu_tokenize).corpus_score(outputs, [references]).score
+        if self.select == "exact":
+            found["exact"] = 100 * scores.exact_matches(outputs, references) / len(outputs)
+        return found
 
-    def score(self, outputs: list[str], references: list[str]) -> float:
-        bleu = scores.bleu(self.settings.bleu_tokenize)
-        return float(bleu.corpus_score(outputs, [references]).score)
 
-
+@dataclass
 class Copy(Translation):
-    """Translation from digits to digits, scored by the percentage of exact matches."""
+    """Translation from digits to digits."""
 
     name: ClassVar[str] = "copy"
-    score_name: ClassVar[str | None] = "exact"
-
-    def score(self, outputs: list[str], references: list[str]) -> float:
-        return 100 * scores.exact_matches(outputs, references) / len(outputs)
+    select: str = "exact"
 
 
 @dataclass
@@ -102,9 +101,9 @@ class Language:
     """Predict each next token of a running text. The loss is the only score."""
 
     name: ClassVar[str] = "language"
-    score_name: ClassVar[str | None] = None
     data: RunningText
     settings: Settings
+    select: str = "loss"
 
     @property
     def windows(self) -> int:
@@ -121,7 +120,7 @@ class Language:
         smoothing = self.settings.smoothing * model.training  # so that validation gives perplexity
         return model.loss(batch.ids[:, :-1], batch.ids[:, 1:], smoothing)
 
-    def validate(self, model: Any) -> tuple[float, float]:
+    def validate(self, model: Any) -> dict[str, float]:
         s = self.settings
         batches = cover(self.data.valid, self.data.context, max(1, self.windows // (s.split or 1)))
-        return mean_loss(self, model, batches, s.workers or 1), 0.0
+        return {"loss": mean_loss(self, model, batches, s.workers or 1)}

@@ -1,8 +1,9 @@
+import pytest
 import sacrebleu
 
 import minitransformer as mt
 
-from ..helpers import run
+from ..helpers import refusal, run
 from ..run_folders import CPU, SAVED
 
 
@@ -47,6 +48,39 @@ def test_every_reference_is_used(tmp_path, capsys):
     )
     out = capsys.readouterr().out
     assert "nrefs:2" in out and f"BLEU = {expected.score:.2f}" in out and expected.score > 0
+
+
+def files_of(folder, source, *references):
+    args = []
+    for i, lines in enumerate([source, *references]):
+        (folder / str(i)).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        args += ["--ref" if i else "--src", folder / str(i)]
+    return ["evaluate", SAVED, *args, *CPU]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["second file", "first file"])
+@pytest.mark.parametrize("blank", [0, 1], ids=["first line", "last line"])
+def test_a_blank_reference_is_no_reference(tmp_path, capsys, blank, order):
+    sources, full = ["zwölf eins acht drei"] * 2, ["twelve one eight three a b c d e"] * 2
+    outputs, partial = mt.load(SAVED).translate(sources), full.copy()
+    partial[blank] = " "
+    assert run(*files_of(tmp_path, sources, *[full, partial][::order])) == 0
+    out, err = capsys.readouterr()
+    assert str(sacrebleu.corpus_bleu(outputs, [full])) in out and "ref_len = 18" in out
+    assert str(sacrebleu.corpus_chrf(outputs, [full])) in out and "1 blank reference" in err
+
+
+def test_a_sentence_with_no_reference_is_not_scored(tmp_path, capsys):
+    sources = ["eins", "zwölf eins acht drei"]
+    assert run(*files_of(tmp_path, sources, ["", "twelve one eight three"])) == 0
+    assert "BLEU = 100.00" in capsys.readouterr().out
+    assert "must be aligned" in refusal(capsys, *files_of(tmp_path, sources, ["a", "b"], ["a"]))
+
+
+def test_answers_too_short_for_bleu_get_their_exact_matches(tmp_path, capsys):
+    assert run(*files_of(tmp_path, ["drei fünf", "eins"], ["three five", "two"])) == 0
+    out, err = capsys.readouterr()
+    assert "BLEU = 0.00" in out and "1 of 2 match exactly" in err
 
 
 def test_tokenised_references_get_our_advice_once(tmp_path, capsys, caplog):

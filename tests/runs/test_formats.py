@@ -1,5 +1,6 @@
 """What earlier releases and other programs saved still opens."""
 
+import json
 import shutil
 
 import ml_dtypes
@@ -31,7 +32,7 @@ def test_a_saved_language_model_of_format_2_opens_and_resumes(tmp_path):
     assert run("train", "--out", tmp_path / "run", "--resume", "--steps", 202, *text, *CPU) == 0
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     """Every later release must pass this on the same files."""
     shutil.copytree(ROOT / f"tests/saved/format-{version}/run", tmp_path / "run")
@@ -45,4 +46,30 @@ def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     assert run("train", *args, "--resume", "--steps", last["step"] + 2) == 0
     assert Folder(tmp_path / "run").read_metrics()[-1]["loss"] < last["loss"] + 0.3
     resumed = Folder(tmp_path / "run").read_run().training
-    assert (resumed.cooldown, resumed.optimizer) == (None, "adam")  # not a new run's defaults
+    assert not resumed.cooldown and resumed.optimizer == "adam"  # not a new run's defaults
+    assert json.loads((tmp_path / "run/config.json").read_text())["format_version"] == 3
+    saved = (ROOT / f"tests/saved/format-{version}/run/model.safetensors").read_bytes()
+    assert (tmp_path / "run/model-step-900.safetensors").read_bytes() == saved
+
+
+@pytest.mark.parametrize("name", ["format-1/run", "format-2/language", "format-3/run"])
+def test_a_run_of_unchanged_code_opens_quietly_in_a_release_with_other_source(name, caplog):
+    assert Folder(ROOT / "tests/saved" / name).read_run().changed_code == {}
+    assert mt.load(ROOT / "tests/saved" / name) and not caplog.records
+
+
+def test_info_finds_an_older_models_scores_in_the_metrics(capsys):
+    assert run("info", ROOT / "tests/saved/format-2/language") == 0
+    assert "\nstep 200\nvalid_loss 0.8995963022218528\n" in capsys.readouterr().out
+
+
+def test_a_run_of_format_2_whose_files_were_joined_in_mid_line_resumes(tmp_path):
+    shutil.copytree(ROOT / "tests/saved/format-2/language", tmp_path / "run")
+    text = SAVED.with_name("pairs.tsv").read_bytes()
+    (tmp_path / "a").write_bytes(text[:3])
+    (tmp_path / "b").write_bytes(text[3:])
+    files = ("--text", tmp_path / "a", "--text", tmp_path / "b")
+    for steps in (201, 202):
+        assert (
+            run("train", "--out", tmp_path / "run", "--resume", "--steps", steps, *files, *CPU) == 0
+        )

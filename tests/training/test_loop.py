@@ -4,7 +4,6 @@ import safetensors.numpy
 
 from minitransformer.runs.folder import Folder
 from minitransformer.training import history
-from minitransformer.training.history import Result
 from minitransformer.training.tasks import Translation
 
 from ..helpers import run, train_args
@@ -16,7 +15,7 @@ def scripted_validation(monkeypatch, scores):
 
     def validate(self, model):
         shown.append(model.state_dict())
-        return 1.0, next(scores)
+        return {"loss": 1.0, self.select: next(scores)}
 
     monkeypatch.setattr(Translation, "validate", validate)
     return shown
@@ -36,12 +35,22 @@ def test_early_stopping_the_best_and_the_average(tmp_path, monkeypatch, score_of
 
 
 def test_the_loss_breaks_a_tie_and_counts_as_a_gain():
-    results = [Result(1, 3.0, 5), Result(2, 2.0, 5), Result(3, 1.0, 4), Result(4, 1.5, 4)]
+    results = history.results_of([(1, 3.0, 5), (2, 2.0, 5), (3, 1.0, 4), (4, 1.5, 4)], "bleu")
     assert history.best_of(results).step == 2
     assert [history.out_of_patience(results, patience) for patience in (0, 1, 2)] == [0, 1, 0]
 
 
+def test_a_score_that_luck_could_give_does_not_outweigh_the_loss():
+    assert history.best_of(history.results_of([(1, 3.0, 0.4), (2, 2.0, 0)], "bleu")).step == 2
+
+
+def test_an_older_runs_bleu_is_not_taken_for_exact_matches():
+    results = history.results_of([(1, 3.0, 9.0), (2, 2.0, 0)], "exact")
+    assert history.best_of(results).step == 2 and results[0].scores == {"loss": 3.0, "bleu": 9.0}
+
+
 def test_training_on_the_device_waits_only_to_log(tmp_path, simulator):
+    assert run(*train_args(tmp_path, device="cuda", steps=1)) == 0  # the kernels are vetted once
     waits = []
     for log_every in (100, 5):
         simulator.reset()

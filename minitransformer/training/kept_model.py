@@ -1,0 +1,48 @@
+"""model.safetensors. It only gets better as a run goes on, and a finished one is never lost."""
+
+import contextlib
+import math
+
+from ..data.text import Note
+from ..runs import files
+from ..runs.folder import Folder, Run, Weights
+from ..support.errors import InputError
+from .history import Result
+
+WORST, UNKNOWN = (-math.inf, 0.0), (math.inf, 0.0)  # merits
+
+
+class KeptModel:
+    """`step` is where this trainer takes the run up."""
+
+    def __init__(self, folder: Folder, run: Run, select: str, step: int, note: Note) -> None:
+        self.folder, self.run, self.step, self.note = folder, run, step, note
+        self.merit, self.digest = WORST, ""
+        self.finished: int | None = None  # the step at which a run ended with this model
+        with contextlib.suppress(InputError):  # there is no model, or it is damaged
+            self.digest = files.checksum(files.read_arrays(folder.model)[0], {})
+            about = folder.about_model()
+            self.finished = about.get("finished", step)  # one that does not say may well be
+            if about["scores"]:
+                self.merit = Result(step, about["scores"], select).merit
+            elif self.finished:
+                self.merit = UNKNOWN
+
+    def gives_way_to(self, result: Result | None) -> bool:
+        """None stands for weights that have not been validated."""
+        return result.merit > self.merit if result else self.merit == WORST
+
+    def replace(
+        self, weights: Weights, source: str, result: Result | None, finished: int | None = None
+    ) -> None:
+        """A model that was finished, or is better, stays under another name.
+
+        A resumed run ends as an unbroken one would, so its end may bring a worse model.
+        """
+        merit, scores = (result.merit, result.scores) if result else (WORST, {})
+        is_better = UNKNOWN > self.merit > merit
+        if (self.finished or is_better) and files.checksum(weights, {}) != self.digest:
+            name = self.folder.keep_model(self.finished or self.step)
+            self.note(f"the earlier model{' validates better, and' * is_better} is kept as {name}")
+        self.folder.write_model(self.run, weights, source=source, scores=scores, finished=finished)
+        self.merit, self.finished = merit, finished
