@@ -43,4 +43,6 @@ def training_of(folder: Folder) -> dict[str, Any]:
     facts |= {VALID + name: score for name, score in about["scores"].items()}
     if records := folder.read_metrics():
         facts["last_step"] = records[-1]["step"]
+    if changed := folder.read_run().changed_code:
+        facts["changed_code"] = ", ".join(changed)
     return facts

@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
 
 
+@np.errstate(all="ignore")  # outputs that are not finite get one line
 def run(args: argparse.Namespace) -> None:
     if bool(args.text) == bool(args.src) or len(args.src or []) != len(args.tgt or []):
         raise InputError("give --text for a language model, or --src and --tgt for a translator")

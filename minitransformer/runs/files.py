@@ -121,8 +121,22 @@ def opened(path: Path) -> Iterator[Any]:
         yield file
 
 
+def check_finite(path: Path, name: str, x: np.ndarray) -> None:
+    if x.size and not np.isfinite([x.min(), x.max()]).all():
+        raise InputError(f"{path} is damaged: {name} is not finite")
+
+
 def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
-    """A piece at a time. What is read of a mapped file stays in memory until it is closed."""
+    """`as_float32` is for a published model's weight, which no checksum vouches for."""
+    with np.errstate(all="ignore"):
+        array = read_in_pieces(path, name, as_float32)
+    if as_float32:
+        check_finite(path, name, array)
+    return array
+
+
+def read_in_pieces(path: Path, name: str, as_float32: bool) -> np.ndarray:
+    """What is read of a mapped file stays in memory until it is closed."""
     with opened(path) as file:
         stored = file.get_slice(name)
         shape, kind = stored.get_shape(), stored.get_dtype()

@@ -16,9 +16,9 @@ from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn.module import about_to_load
 from ..support import streams
-from ..support.errors import InputError, rephrased
+from ..support.errors import InputError, log_note, rephrased
 from ..support.modes import temporarily
-from . import files, formats
+from . import changed_code, files, formats
 from .formats import FORMAT_VERSION, Run, sha256
 from .generator import Generator
 from .translator import Translator
@@ -82,8 +82,13 @@ class Folder:
     def read_run(self) -> Run:
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.json")
-        with rephrased(*MALFORMED, before=f"{self.config} is damaged or is not ours: "):
+        damaged = f"{self.config} is damaged or is not ours: "
+        with rephrased(*MALFORMED, before=damaged):
             content = json.loads(self.config.read_bytes())
+            is_published = "model_type" in content
+        if is_published:
+            raise InputError(f"{self.path} holds a model in Hugging Face's layout, and not a run")
+        with rephrased(*MALFORMED, before=damaged):
             is_known = (version := content.pop("format_version")) <= FORMAT_VERSION
             if is_known and formats.is_unedited(content, version):
                 return formats.from_content(content, version)
@@ -110,11 +115,16 @@ class Folder:
             raise InputError(f"{self.model} belongs to another run, with another vocabulary")
         if about.get("run_id", run.run_id) != run.run_id:
             raise InputError(f"{self.model} belongs to another run")
-        for name, x in weights.items():
-            if x.size and not np.isfinite([x.min(), x.max()]).all():
-                raise InputError(f"{self.model} is damaged: {name} is not finite")
-        with rephrased(InputError, before=f"{self.model} does not fit config.json: "):
+        changed = ", ".join(run.changed_code)
+        cause = f"; it was trained with changes to {changed}" if changed else ""
+        with rephrased(InputError, before=f"{self.model} does not fit config.json: ", after=cause):
             model = build_model(run, weights)
+        for name, weight in model.named_parameters():
+            files.check_finite(self.model, name, weight.data)
+        if changed:
+            names = changed_code.differences(run.changed_code, changed_code.changes_in(model))
+            if names := [name for name in names if not name.startswith("optim")]:
+                log_note(changed_code.warning(self.path, names))
         return (Generator if run.task == "language" else Translator)(model, tokenizer)
 
     # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.

@@ -18,9 +18,9 @@ Checkpoint = tuple[Weights, dict[str, Any]]
 
 def capture(stepper: Stepper, progress: Progress) -> Checkpoint:
     optimizer, scale = stepper.optimizer, stepper.master.scale
-    arrays, updates_of = {}, {}
+    arrays = {f"weights/{name}": x for name, x in stepper.master.arrays().items()}
+    updates_of = {}
     for name, weight in stepper.master.named.items():
-        arrays[f"weights/{name}"] = weight.numpy()
         state = optimizer.state.get(weight, {"step": 0})
         arrays |= {f"{key}/{name}": to_numpy(x) for key, x in state.items() if key != "step"}
         if state["step"] != optimizer.steps:
@@ -33,9 +33,16 @@ def capture(stepper: Stepper, progress: Progress) -> Checkpoint:
     }
 
 
+def trained(arrays: Weights) -> list[str]:
+    """The names of all that the optimizer has written. A buffer, such as a mask, may hold −∞."""
+    updated = {name.partition("/")[2] for name in arrays if not name.startswith("weights/")}
+    return [name for name in arrays if name.partition("/")[2] in updated]
+
+
 def restore(stepper: Stepper, arrays: Weights, about: dict[str, Any]) -> Progress:
     master, optimizer = stepper.master, stepper.optimizer
-    master.load({name: arrays[f"weights/{name}"] for name in master.named})
+    weights = {name: x for name, x in arrays.items() if name.startswith("weights/")}
+    master.load({name.removeprefix("weights/"): x for name, x in weights.items()})
     master.scale = about["loss_scale"] and LossScale(**about["loss_scale"])
     names = {weight: name for name, weight in master.named.items()}
     state = {"steps": about["updates"]}
@@ -53,7 +60,10 @@ def latest(folder: Folder, run: Run) -> Checkpoint | None:
     if steps := folder.steps_of("checkpoints"):
         advice = f"; remove it to resume from step {steps[-2]}" if len(steps) > 1 else ""
         with rephrased(InputError, after=advice):
-            return folder.read_numbered("checkpoints", steps[-1], run)
+            arrays, about = folder.read_numbered("checkpoints", steps[-1], run)
+            for name in trained(arrays):  # format 1 has no checksum
+                files.check_finite(folder.numbered("checkpoints", steps[-1]), name, arrays[name])
+            return arrays, about
     if folder.model.exists():  # it is only ever written after a checkpoint
         raise InputError(f"{folder.path} has a model but no checkpoint left to resume from")
     return None

@@ -1,12 +1,36 @@
 """Starting from a trained model: its shape, and which of its weights stay as they are."""
 
+import os
 from fnmatch import fnmatchcase
 from typing import Any
 
 from .. import nn
+from ..runs import files, loading
+from ..runs.formats import Run
 from ..runs.generator import Generator
 from ..runs.settings import MODEL_FIELDS
 from ..support.errors import InputError
+from .precision import weights_of
+
+
+def load_initial(init: Any, saved: Run | None, has_checkpoint: bool) -> tuple[Any, str | None]:
+    """The model of --init, if it is needed, and a digest of its weights.
+
+    On resuming, it is known by that digest, as text is. Format 2 recorded only its path.
+    """
+    before, digest = (saved.training.init, saved.init_sha256) if saved else (None, None)
+    init = init or before
+    same_path = init and before and os.path.realpath(str(init)) == os.path.realpath(before)
+    if not init or (same_path and has_checkpoint):
+        return None, digest
+    if saved and not (digest or same_path):
+        raise InputError(f"cannot resume with init = {init!r}: the run was started with {before!r}")
+    loaded = loading.load(str(init))
+    found = files.checksum(weights_of(loaded.model), {})
+    if digest and found != digest:
+        cause = f"the weights of {init} are not those that the run was started from"
+        raise InputError(f"cannot resume: {cause}")
+    return None if has_checkpoint else loaded, found
 
 
 def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:

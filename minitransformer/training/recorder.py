@@ -61,6 +61,10 @@ class Recorder:
         loss = float(backend.to_numpy(sum(x * count for x, count in self.losses))) / tokens
         seconds, self.losses = time.perf_counter() - self.began, []
         progress.tokens, progress.seconds = progress.tokens + tokens, progress.seconds + seconds
+        if progress.step == 1 and not np.isfinite(loss):  # so the rate is not to blame
+            suspect = f"the weights of {self.settings.init}" if self.settings.init else "the model"
+            cause = f"the loss is not finite before any update, in {self.settings.precision}"
+            raise InputError(f"{cause}; check {suspect}")
         self.check_finite(loss)
         rate = stepper.rate(max(stepper.optimizer.steps, 1))
         self.status = f"loss {loss:.3f}, rate {rate:.2e}, {tokens / seconds:,.0f} tokens/s"
@@ -90,7 +94,7 @@ class Recorder:
         if self.leads:
             self.read_losses()
             step, weights = self.progress.step, self.stepper.master.arrays()
-            self.check_finite(*weights.values())
+            self.check_finite(*(weights[name] for name in self.stepper.master.named))
             label = f"step {step}, epoch {round(step / self.steps_per_epoch, 4):g}"
             if result := self.evaluate(weights, label):
                 self.latest = result
@@ -140,7 +144,7 @@ class Recorder:
         """Write a checkpoint. Only then prune, and publish the best weights so far."""
         progress, settings = self.progress, self.settings
         arrays, about = checkpoints.capture(self.stepper, progress)
-        self.check_finite(*arrays.values())
+        self.check_finite(*(arrays[name] for name in checkpoints.trained(arrays)))
         about["cooldown"] = self.cooldown
         self.folder.write_numbered("checkpoints", progress.step, self.run, arrays, **about)
         saved = self.folder.steps_of("checkpoints")

@@ -8,7 +8,7 @@ from ..data.batches import SMALLEST_BATCH
 from ..data.text import Note
 from ..models.config import Config
 from ..nn.module import about_to_load
-from ..runs import loading
+from ..runs import changed_code
 from ..runs.folder import Folder, Weights, build_model
 from ..runs.formats import Run, run_id_of, sha256
 from ..runs.settings import Settings, check_applies, fixed, flatten, merge, resolve
@@ -16,7 +16,7 @@ from ..support import workers
 from ..support.errors import InputError
 from ..support.fields import as_list
 from ..support.modes import temporarily
-from . import checkpoints, fine_tuning, precision, sources
+from . import checkpoints, fine_tuning, precision, sharing, sources
 from .checkpoints import Checkpoint
 from .ranks import Ranks
 from .tasks import Copy, Task
@@ -30,12 +30,11 @@ def prepare(
     """Check everything, and only then write to the folder. The weights are those of --init."""
     saved = folder.read_run() if folder.config.exists() else None
     checkpoint = checkpoints.latest(folder, saved) if saved else None
-    init, initial = saved.training.init if saved else given.get("init"), None
     if not saved:
         check_applies(given)
-    if init and not checkpoint:
-        initial = loading.load(str(init))
-        given = given if saved else fine_tuning.settings_of(initial, given) | given
+    initial, init_sha256 = fine_tuning.load_initial(given.get("init"), saved, bool(checkpoint))
+    if initial and not saved:
+        given = fine_tuning.settings_of(initial, given) | given
     config, settings = final_settings(given, saved, device, ranks)
     precision.prepare(settings.precision, device)
 
@@ -65,12 +64,22 @@ def prepare(
     tokenizer_sha256 = sha256(tokenizer.saved)
     run = Run(config, settings, task.name, tokenizer.kind, tokenizer_sha256, data.digest, run_id)
     with temporarily(about_to_load, True):  # a model that cannot be built leaves no folder behind
-        fine_tuning.freeze(build_model(run), as_list(settings.freeze))
-    if checkpoint:
+        fine_tuning.freeze(model := build_model(run), as_list(settings.freeze))
+    code = changed_code.changes_in(model)
+    if code and (settings.workers or 1) > 1 and (stored := sharing.stored_by(run, task)):
+        note(f"the model stores {stored} on itself as it runs, so it trains with --workers 1")
+        task.settings = replace(settings, workers=1)
+        run = replace(run, training=task.settings)
+    if saved and checkpoint:
+        if names := changed_code.differences(saved.changed_code, code):
+            note(changed_code.warning(folder.path, names))
+        trains = checkpoint[1]["progress"]["step"] < settings.last_step(per_epoch)
+        code = (code if trains else {}) | saved.changed_code  # the weights keep what each taught
         checkpoint = checkpoints.to_resume(folder, run, task, checkpoint, note)
+    run = replace(run, init_sha256=init_sha256, changed_code=code)
     folder.write_run(run, tokenizer)
     folder.rewind_metrics(checkpoint[1]["progress"]["step"] if checkpoint else 0)
-    weights = {name: x.data for name, x in initial.model.named_parameters()} if initial else None
+    weights = precision.weights_of(initial.model) if initial else None
     return run, task, weights, checkpoint
 
 
@@ -83,7 +92,7 @@ def final_settings(
     if saved and bool(settings.text) != bool(saved.training.text):
         raise InputError("cannot resume a translator with --text")
     for name, value in fixed(flatten(config, settings)).items():
-        if saved and value != before[name]:
+        if saved and value != before[name] and name != "init":  # which is compared by content
             cause = f"the run was started with {before[name]!r}"
             raise InputError(f"cannot resume with {name} = {value!r}: {cause}")
     if device != "cpu" and (settings.workers or 1) > 1:

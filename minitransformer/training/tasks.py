@@ -26,6 +26,7 @@ class Batch(Protocol):
 
 class Task(Protocol):
     name: ClassVar[str]  # as config.json has it
+    settings: Settings
     select: str  # the validation score that chooses the model
 
     @property

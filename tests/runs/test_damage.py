@@ -4,16 +4,18 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 import minitransformer as mt
 from minitransformer.runs import files
 
 from ..helpers import ROOT, refusal, run, train_args, write_corpus
-from ..run_folders import contents
+from ..run_folders import CPU, SAVED, contents, language_args
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize(
     ("section", "change"), [("model", {"heads": 4}), ("training", {"warmup": 7})]
 )
@@ -40,6 +42,49 @@ def test_one_flipped_byte_is_refused_by_name(tmp_path, capsys, kind):
         ["translate", tmp_path / "run"] if "*" not in kind else [*train_args(tmp_path), "--resume"]
     )
     assert f"{path} is damaged" in refusal(capsys, *args)
+
+
+def spoil(path, part, value):
+    """Write `value` into the first array whose name has `part`, and return that name."""
+    about, arrays = files.read_about(path), safetensors.numpy.load_file(path)
+    name = min(name for name in arrays if part in name)
+    arrays[name][...] = value
+    about.pop("sha256", None)
+    safetensors.numpy.save_file(arrays, path, {"minitransformer": json.dumps(about)})
+    return name
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("model", ["run", "exported"])
+def test_a_weight_that_is_not_finite_is_named(tmp_path, capsys, model, value):
+    assert run(*language_args(tmp_path, steps=1)) == 0
+    assert run("export", tmp_path / "run", "--out", tmp_path / "exported") == 0
+    name = spoil(tmp_path / model / "model.safetensors", "norm", value)
+    text = ("--text", tmp_path / "text", *CPU)
+    for args in (["score"], ["train", "--out", tmp_path / "new", "--init"]):
+        assert f"{name} is not finite" in refusal(capsys, *args, tmp_path / model, *text)
+
+
+def test_weights_that_overflow_get_no_score_and_the_rate_is_not_blamed(tmp_path, capsys):
+    assert run(*language_args(tmp_path, steps=1)) == 0
+    spoil(tmp_path / "run/model.safetensors", "norm1", 3e38)
+    given = (tmp_path / "run", "--text", tmp_path / "text", *CPU)
+    assert "outputs are not finite" in refusal(capsys, "score", *given)
+    error = refusal(capsys, "train", "--out", tmp_path / "new", "--init", *given)
+    assert "before any update" in error and "--lr" not in error
+
+
+def test_a_nan_in_a_checkpoint_with_no_checksum_is_named(tmp_path, capsys):
+    folder = shutil.copytree(SAVED, tmp_path / "run")
+    name = spoil(folder / "checkpoints/step-00000900.safetensors", "square/", np.nan)
+    assert f"{name} is not finite" in refusal(capsys, "train", "--out", folder, "--resume", *CPU)
+
+
+def test_a_published_models_folder_is_no_place_for_a_run(tmp_path, capsys):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/config.json").write_text('{"model_type": "gpt2"}')
+    assert "Hugging Face's layout" in refusal(capsys, *train_args(tmp_path))
+    assert list(contents(tmp_path / "run")) == [tmp_path / "run/config.json"]
 
 
 def truncate(path):
