@@ -1,6 +1,7 @@
 """The `minitransformer` command. Each subcommand has `configure(parser)` and `run(args)`."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -52,9 +53,20 @@ def build_parser() -> Parser:
     return parser
 
 
-def discard_output() -> None:
+def discard(stream: Any) -> None:
     """Or Python would try the failed write again as it exits, with a traceback."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def last_words(message: str = "") -> None:
+    """Standard error may be gone, which must not change the exit status."""
+    try:
+        if message:
+            note(message)
+        sys.stderr.flush()
+    except OSError:
+        discard(sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -80,13 +92,15 @@ def main(argv: list[str] | None = None) -> int:
             status = args.run(args) or 0
         if sys.stdout:
             sys.stdout.flush()  # so that a full disk is an error of ours
+        last_words()
         return status
     except Interrupted as stop:
         if ranks.rank == 0:
-            note(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
+            last_words(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
         return 128 + stop.number
     except BrokenPipeError:  # as with `| head`
-        discard_output()
+        discard(sys.stdout)
+        last_words()
         return 1
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
@@ -96,12 +110,12 @@ def main(argv: list[str] | None = None) -> int:
             print(end="", flush=True)
         except OSError:
             cause = f"cannot write to standard output: {getattr(error, 'strerror', error)}"
-            discard_output()
-        note(f"minitransformer: error: {' '.join(cause.splitlines())}")
+            discard(sys.stdout)
+        last_words(f"minitransformer: error: {' '.join(cause.splitlines())}")
         status = 1
     except Exception:
         traceback.print_exc()  # our fault, not the user's
         status = 1
-    sys.stderr.flush()
+    last_words()
     ranks.abort(status)
     return status

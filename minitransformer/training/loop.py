@@ -68,7 +68,7 @@ def train(
     """Train in the folder `out`, with the settings `given` and defaults for the rest."""
     folder, ranks, signals = Folder(out), ranks or Ranks(), Signals()
     leads = ranks.rank == 0
-    note = note if leads else lambda _: None
+    note = signals.watching(note) if leads else lambda _: None
     with contextlib.ExitStack() as stack:
         if leads:
             stack.enter_context(folder.claim(resume, note))

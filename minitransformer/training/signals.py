@@ -1,10 +1,16 @@
-"""Ctrl-C and SIGTERM. A step or a save is finished first, but a validation is cut short."""
+"""What asks a run to stop. A step or a save is finished first, but a validation is cut short."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+from ..data.text import Note
+
+# A terminal that closes, and Ctrl-Break. Each system has one of the two.
+HANG_UPS = [getattr(signal, name) for name in ("SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+NO_READER = getattr(signal, "SIGPIPE", signal.SIGTERM)
 
 
 class Interrupted(Exception):
@@ -22,7 +28,8 @@ class Signals:
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
         main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+        heeded = [x for x in HANG_UPS if signal.getsignal(x) != signal.SIG_IGN]  # not under nohup
+        numbers = (signal.SIGINT, signal.SIGTERM, *heeded) if main else ()
         before = {number: signal.signal(number, self.receive) for number in numbers}
         try:
             yield
@@ -35,6 +42,17 @@ class Signals:
         if self.cuts_short:
             self.cuts_short = False
             raise KeyboardInterrupt
+
+    def watching(self, note: Note) -> Note:
+        """A note that cannot be written, as to a closed pipe, stops the run as a signal does."""
+
+        def watched(message: str) -> None:
+            try:
+                note(message)
+            except OSError:
+                self.received = self.received or NO_READER
+
+        return watched
 
     def unless_stopped(self, work: Any) -> Any:
         """`work()`, or None if a signal has come or comes meanwhile."""

@@ -2,14 +2,16 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
 
+from minitransformer.runs.folder import Folder
 from minitransformer.training.step import Stepper
 from minitransformer.training.tasks import Translation
 
-from ..helpers import command, refusal, run, spawn, train_args
+from ..helpers import ROOT, command, refusal, run, spawn, train_args
 from ..run_folders import BUSY, contents, outcome, posix_only
 
 
@@ -31,6 +33,52 @@ def test_ctrl_c_cuts_a_validation_short_and_loses_nothing(tmp_path, monkeypatch,
     assert f"saved step {min(3 * call, 12)}" in capsys.readouterr().err
     assert run(*train_args(tmp_path, **BUSY), "--resume") == 0
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+
+
+@posix_only
+@pytest.mark.parametrize(("steps", "first"), [(12, 2), (11, 4)], ids=["midway", "off the schedule"])
+def test_a_validation_that_is_cut_short_again_is_still_made_up(tmp_path, monkeypatch, steps, first):
+    given = BUSY | {"steps": steps}
+    assert run(*train_args(tmp_path, "whole", **given)) == 0
+    validate, calls = Translation.validate, []
+
+    def interrupted(self, model):
+        calls.append(None)
+        if len(calls) in (first, first + 1):
+            os.kill(os.getpid(), signal.SIGINT)
+        return validate(self, model)
+
+    monkeypatch.setattr(Translation, "validate", interrupted)
+    assert [run(*train_args(tmp_path, **given), "--resume") for _ in range(3)] == [130, 130, 0]
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+
+
+@pytest.fixture
+def hang_up():
+    """Sets what SIGHUP does, since the tests may themselves run under nohup."""
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
+    yield lambda handler: signal.signal(signal.SIGHUP, handler)
+    signal.signal(signal.SIGHUP, before)
+
+
+@posix_only
+def test_under_nohup_a_hang_up_stops_nothing(tmp_path, monkeypatch, hang_up):
+    hang_up(signal.SIG_IGN)
+    step = Stepper.step
+    monkeypatch.setattr(Stepper, "step", lambda *x: os.kill(os.getpid(), signal.SIGHUP) or step(*x))
+    assert run(*train_args(tmp_path, steps=2)) == 0
+
+
+@posix_only
+def test_a_closed_standard_error_saves_first(tmp_path):
+    argv = command(*train_args(tmp_path, steps=10**6, valid_every=3, patience=0))
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, cwd=ROOT) as process:
+        assert any(b"parameters" in line for line in process.stderr)
+        process.stderr.close()
+    assert process.returncode == 128 + signal.SIGPIPE
+    folder = Folder(tmp_path / "run")
+    last = folder.read_metrics()[-1]
+    assert folder.steps_of("checkpoints")[-1] == last["step"] and "valid_loss" in last
 
 
 @posix_only
@@ -72,8 +120,9 @@ def test_kill_9_at_many_moments(tmp_path):
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_first(tmp_path, monkeypatch, capsys, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_saves_first(tmp_path, monkeypatch, capsys, hang_up, name):
+    number = getattr(signal, name)
     assert run(*train_args(tmp_path, "whole", **BUSY)) == 0
     step = Stepper.step
 
