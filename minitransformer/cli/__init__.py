@@ -1,12 +1,14 @@
 """The `minitransformer` command. Each subcommand has `configure(parser)` and `run(args)`."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
 import signal
 import sys
 import traceback
+import warnings
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -51,9 +53,20 @@ def build_parser() -> Parser:
     return parser
 
 
-def discard_output() -> None:
+def discard(stream: Any) -> None:
     """Or Python would try the failed write again as it exits, with a traceback."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def last_words(message: str = "") -> None:
+    """Standard error may be gone, which must not change the exit status."""
+    try:
+        if message:
+            note(message)
+        sys.stderr.flush()
+    except OSError:
+        discard(sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -63,6 +76,8 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = build_parser().parse_args(argv)
     allocator.keep_freed_memory()
+    if sys.platform == "darwin":  # on an M4, NumPy gives these warnings for right answers
+        warnings.filterwarnings("ignore", ".* encountered in matmul", RuntimeWarning)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     ranks = Ranks()
@@ -77,13 +92,15 @@ def main(argv: list[str] | None = None) -> int:
             status = args.run(args) or 0
         if sys.stdout:
             sys.stdout.flush()  # so that a full disk is an error of ours
+        last_words()
         return status
     except Interrupted as stop:
         if ranks.rank == 0:
-            note(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
+            last_words(f"{stop}; continue with --resume" if args.name == "train" else str(stop))
         return 128 + stop.number
     except BrokenPipeError:  # as with `| head`
-        discard_output()
+        discard(sys.stdout)
+        last_words()
         return 1
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
@@ -93,12 +110,12 @@ def main(argv: list[str] | None = None) -> int:
             print(end="", flush=True)
         except OSError:
             cause = f"cannot write to standard output: {getattr(error, 'strerror', error)}"
-            discard_output()
-        note(f"minitransformer: error: {' '.join(cause.splitlines())}")
+            discard(sys.stdout)
+        last_words(f"minitransformer: error: {' '.join(cause.splitlines())}")
         status = 1
     except Exception:
         traceback.print_exc()  # our fault, not the user's
         status = 1
-    sys.stderr.flush()
+    last_words()
     ranks.abort(status)
     return status

@@ -15,7 +15,7 @@ def bleu(tokenize: str) -> Any:
     return require("sacrebleu", "text").BLEU(tokenize=tokenize, force=True)
 
 
-def interval(outputs: list[str], references: list[list[str]], tokenize: str) -> str:
+def interval(outputs: list[str], references: list[list[Any]], tokenize: str) -> str:
     """How far BLEU would move on another test set of this size, by resampling its sentences."""
     resamples = min(1000, max(40, MOST_DRAWS // len(outputs)))
     score = bleu(tokenize).corpus_score(outputs, references, n_bootstrap=resamples)
@@ -28,6 +28,17 @@ def note_if_tokenised(references: list[str], tokenize: str, flag: str, note: Any
     ends = sum(line.endswith(" .") for line in references)
     if tokenize != "none" and ends >= min(100, max(len(references) / 2, 1)):
         note(f"the references look tokenised already; to score them as they are, use {flag} none")
+
+
+def too_short_for_bleu(references: list[str], tokenize: str) -> bool:
+    """BLEU counts runs of four words. Where few references have one, right answers may score 0."""
+    words = bleu(tokenize).tokenizer
+    return sum(len(words(line).split()) >= 4 for line in references) < len(references) / 4
+
+
+def too_short_note(instead: str, flag: str) -> str:
+    cause = "most references have under four words, which BLEU cannot score"
+    return f"{cause}; {instead}. For text with no spaces, use {flag} char"
 
 
 def exact_matches(outputs: list[Any], references: list[Any]) -> int:

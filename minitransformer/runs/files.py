@@ -6,7 +6,8 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,24 @@ PARTIAL = ".partial"
 PIECE = 1 << 21  # elements
 # What SMB shares, WSL's drives and Windows answer when they lack a call.
 UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EPERM, errno.EACCES, errno.EBADF}
+# What file managers, disks and notebooks leave in a folder that its owner sees as empty.
+CLUTTER = {".DS_Store", ".localized", "Thumbs.db", "desktop.ini", ".directory", "lost+found"}
+CLUTTER |= {".ipynb_checkpoints", ".gitkeep"}
+WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
+
+
+def names_in(folder: Path) -> set[str]:
+    """What the folder holds, clutter aside. On some disks, macOS puts `._NAME` beside NAME."""
+    return {name for name in os.listdir(folder) if not name.startswith("._")} - CLUTTER
+
+
+def patiently(action: Callable[[], Any]) -> Any:
+    """Windows refuses to change a file while a reader, such as a virus scanner, has it open."""
+    for seconds in WAITS:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(seconds)
+    return action()
 
 
 def writing(path: Path) -> contextlib.AbstractContextManager[None]:
@@ -60,7 +79,7 @@ def replacing(path: Path) -> Iterator[Path]:
             with where_supported():
                 partial.chmod(mode)  # safetensors makes its files private, whatever the umask
             sync(partial)
-            partial.replace(path)
+            patiently(lambda: partial.replace(path))
             sync(path.parent)  # the new name must be on disk before we prune old ones
     finally:
         with contextlib.suppress(OSError):
@@ -102,8 +121,22 @@ def opened(path: Path) -> Iterator[Any]:
         yield file
 
 
+def check_finite(path: Path, name: str, x: np.ndarray) -> None:
+    if x.size and not np.isfinite([x.min(), x.max()]).all():
+        raise InputError(f"{path} is damaged: {name} is not finite")
+
+
 def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
-    """A piece at a time. What is read of a mapped file stays in memory until it is closed."""
+    """`as_float32` is for a published model's weight, which no checksum vouches for."""
+    with np.errstate(all="ignore"):
+        array = read_in_pieces(path, name, as_float32)
+    if as_float32:
+        check_finite(path, name, array)
+    return array
+
+
+def read_in_pieces(path: Path, name: str, as_float32: bool) -> np.ndarray:
+    """What is read of a mapped file stays in memory until it is closed."""
     with opened(path) as file:
         stored = file.get_slice(name)
         shape, kind = stored.get_shape(), stored.get_dtype()
@@ -123,12 +156,16 @@ def read_array(path: Path, name: str, as_float32: bool = False) -> np.ndarray:
     return array
 
 
+def read_about(path: Path) -> dict[str, Any]:
+    with opened(path) as file:
+        return dict(json.loads((file.metadata() or {}).get("minitransformer", "{}")))
+
+
 def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The one place where a run's arrays are read, and checked against their checksum."""
     with opened(path) as file:
-        about = dict(json.loads((file.metadata() or {}).get("minitransformer", "{}")))
         names = list(file.keys())
-    arrays = {name: read_array(path, name) for name in names}
+    arrays, about = {name: read_array(path, name) for name in names}, read_about(path)
     if "sha256" in about and about.pop("sha256") != checksum(arrays, about):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     return arrays, about

@@ -1,6 +1,7 @@
 """A run folder, and every file in it. docs/run-folder.md describes the format."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -15,14 +16,15 @@ from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn.module import about_to_load
 from ..support import streams
-from ..support.errors import InputError, rephrased
+from ..support.errors import InputError, log_note, rephrased
 from ..support.modes import temporarily
-from . import files, formats
+from . import changed_code, files, formats
 from .formats import FORMAT_VERSION, Run, sha256
 from .generator import Generator
 from .translator import Translator
 
 LOCK = ".lock"
+VALID = "valid_"  # before the name of each validation score, in the metrics
 ELSEWHERE = "choose a new --out"
 MALFORMED = (InputError, ValueError, TypeError, KeyError, AttributeError)  # from the wrong JSON
 
@@ -56,7 +58,7 @@ class Folder:
         created = not self.path.exists()
         if self.config.exists():
             self.read_run()  # before we put a lock file in what may be another program's folder
-        elif not created and set(os.listdir(self.path)) - {LOCK, self.config.name + files.PARTIAL}:
+        elif not created and files.names_in(self.path) - {LOCK, self.config.name + files.PARTIAL}:
             raise InputError(f"{self.path} holds other files and no config.json; {ELSEWHERE}")
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -80,8 +82,13 @@ class Folder:
     def read_run(self) -> Run:
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.json")
-        with rephrased(*MALFORMED, before=f"{self.config} is damaged or is not ours: "):
+        damaged = f"{self.config} is damaged or is not ours: "
+        with rephrased(*MALFORMED, before=damaged):
             content = json.loads(self.config.read_bytes())
+            is_published = "model_type" in content
+        if is_published:
+            raise InputError(f"{self.path} holds a model in Hugging Face's layout, and not a run")
+        with rephrased(*MALFORMED, before=damaged):
             is_known = (version := content.pop("format_version")) <= FORMAT_VERSION
             if is_known and formats.is_unedited(content, version):
                 return formats.from_content(content, version)
@@ -108,11 +115,16 @@ class Folder:
             raise InputError(f"{self.model} belongs to another run, with another vocabulary")
         if about.get("run_id", run.run_id) != run.run_id:
             raise InputError(f"{self.model} belongs to another run")
-        for name, x in weights.items():
-            if x.size and not np.isfinite([x.min(), x.max()]).all():
-                raise InputError(f"{self.model} is damaged: {name} is not finite")
-        with rephrased(InputError, before=f"{self.model} does not fit config.json: "):
+        changed = ", ".join(run.changed_code)
+        cause = f"; it was trained with changes to {changed}" if changed else ""
+        with rephrased(InputError, before=f"{self.model} does not fit config.json: ", after=cause):
             model = build_model(run, weights)
+        for name, weight in model.named_parameters():
+            files.check_finite(self.model, name, weight.data)
+        if changed:
+            names = changed_code.differences(run.changed_code, changed_code.changes_in(model))
+            if names := [name for name in names if not name.startswith("optim")]:
+                log_note(changed_code.warning(self.path, names))
         return (Generator if run.task == "language" else Translator)(model, tokenizer)
 
     # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.
@@ -134,20 +146,42 @@ class Folder:
         about = {"run_id": run.run_id, "kind": kind, **about}
         files.write_arrays(self.numbered(kind, step), arrays, about)
 
-    def write_model(self, run: Run, weights: Weights, source: str) -> None:
-        about = {"tokenizer_sha256": run.tokenizer_sha256, "run_id": run.run_id, "source": source}
+    def write_model(self, run: Run, weights: Weights, **about: Any) -> None:
+        about = {"tokenizer_sha256": run.tokenizer_sha256, "run_id": run.run_id, **about}
         files.write_arrays(self.model, weights, about)
 
+    def about_model(self) -> dict[str, Any]:
+        """Its `source` and `scores`. Formats 1 and 2 have the scores in the metrics alone."""
+        about = files.read_about(self.model)
+        if "scores" not in about:
+            lines = [x for x in self.read_metrics() if about.get("source") == f"step {x['step']}"]
+            valid = {key: x for line in lines for key, x in line.items() if key.startswith(VALID)}
+            about["scores"] = {key.removeprefix(VALID): x for key, x in valid.items()}
+        return about
+
+    def keep_model(self, step: int) -> str:
+        """The name of a copy of the model, which is made if there is none. None is overwritten."""
+        content = self.model.read_bytes()
+        for copy in self.path.glob("model-step-*.safetensors"):
+            if copy.read_bytes() == content:
+                return copy.name
+        endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        copies = (self.model.with_stem(f"model-step-{step}{ending}") for ending in endings)
+        copy = next(path for path in copies if not path.exists())
+        files.write_bytes(copy, content)
+        return copy.name
+
     def prune(self, kind: str, keep: set[int]) -> None:
-        for step in set(self.steps_of(kind)) - keep:
-            self.numbered(kind, step).unlink()
+        paths = [self.numbered(kind, step) for step in set(self.steps_of(kind)) - keep]
         for pattern in (f"*{files.PARTIAL}", ".tmp??????"):  # ours and safetensors', left by a kill
-            for path in (*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")):
-                path.unlink()
+            paths += [*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")]
+        for path in paths:
+            with files.writing(path):
+                files.patiently(path.unlink)
 
     def append_metrics(self, record: dict[str, Any], sync: bool) -> None:
         with files.writing(self.metrics):
-            with self.metrics.open("a", encoding="utf-8") as file:
+            with files.patiently(lambda: self.metrics.open("a", encoding="utf-8")) as file:
                 file.write(json.dumps(record) + "\n")
             if sync:
                 files.sync(self.metrics)
@@ -161,5 +195,10 @@ class Folder:
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines after `step`, which a resumed run is about to write again."""
-        lines = (json.dumps(x) + "\n" for x in self.read_metrics() if x["step"] <= step)
-        files.write_bytes(self.metrics, "".join(lines).encode())
+        self.write_metrics([x for x in self.read_metrics() if x["step"] <= step])
+
+    def amend_metrics(self, step: int, more: dict[str, Any]) -> None:
+        self.write_metrics([x | more if x["step"] == step else x for x in self.read_metrics()])
+
+    def write_metrics(self, records: list[dict[str, Any]]) -> None:
+        files.write_bytes(self.metrics, "".join(json.dumps(x) + "\n" for x in records).encode())

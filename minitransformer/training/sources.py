@@ -23,10 +23,10 @@ def read_text(
 ) -> Task:
     if (context := settings.context or longest) > longest:
         raise InputError(f"a context of {context} does not fit the model's {longest} positions")
-    train = running_text.read_text(as_list(settings.text))
-    valid = running_text.read_text(as_list(settings.valid_text))
+    train, valid = read_both(settings, between="\n")
+    if saved and running_text.digest_of(train, valid) != saved.data_sha256:
+        train, valid = read_both(settings, between="")  # as a run begun in format 2 joined files
     if not settings.valid_text:
-        train, valid = train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
         note(f"no validation file: holding out the last tenth, {len(valid):,} characters")
     check_unchanged(saved, digest := running_text.digest_of(train, valid))
     if tokenizer is None and settings.tokenizer == "bpe":
@@ -39,6 +39,14 @@ def read_text(
     return Language(RunningText(tokenizer, train_ids, valid_ids, context, digest), settings)
 
 
+def read_both(settings: Settings, between: str) -> tuple[str, str]:
+    """The training text and the validation text."""
+    train = running_text.read_text(as_list(settings.text), between)
+    if settings.valid_text:
+        return train, running_text.read_text(as_list(settings.valid_text), between)
+    return train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
+
+
 def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> Task:
     scores.bleu(settings.bleu_tokenize)  # a missing extra should not wait for the first validation
     train, valid = read_pairs(settings, "", note), read_pairs(settings, "valid_", note)
@@ -46,11 +54,16 @@ def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note
         raise InputError("give the training text, as --src and --tgt, as --pairs or as --text")
     if valid is None:
         train, valid = dataset.hold_out(train, note)
-    scores.note_if_tokenised([x for _, x in valid], settings.bleu_tokenize, "--bleu-tokenize", note)
+    references, select = [target for _, target in valid], "bleu"
+    scores.note_if_tokenised(references, settings.bleu_tokenize, "--bleu-tokenize", note)
+    if scores.too_short_for_bleu(references, settings.bleu_tokenize):
+        select = "exact"
+        note(scores.too_short_note("exact matches choose the model", "--bleu-tokenize"))
     check_unchanged(saved, dataset.digest_of(train, valid))
     if tokenizer is None:
         tokenizer = dataset.learn_subwords(train, settings.vocab_size, settings.max_length, note)
-    return Translation(dataset.build(train, valid, tokenizer, settings.max_length, note), settings)
+    data = dataset.build(train, valid, tokenizer, settings.max_length, note)
+    return Translation(data, settings, select)
 
 
 def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None:
