@@ -1,22 +1,27 @@
 """A language model's tokenizers. Text comes back from them exactly, with its spaces and lines."""
 
+import itertools
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..support.errors import InputError, rephrased, require
 from .text import valid
 
+BYTE = re.compile("<0x[0-9A-F]{2}>")  # how a byte-fallback tokenizer spells what has no piece
+
 
 class Characters:
     """One token for each character. `saved` is the list of them, in JSON."""
 
-    kind, ends = "characters", ()
+    kind, ends, adds_start, is_ours = "characters", (), False, True
 
     def __init__(self, saved: bytes) -> None:
         self.saved, self.characters = saved, json.loads(saved)
         self.ids = {character: i for i, character in enumerate(self.characters)}
         self.size, self.start = len(self.ids), self.ids.get("\n", 0)
+        self.kept: dict[str, Any] = {}
 
     @classmethod
     def learn(cls, text: str) -> "Characters":
@@ -45,7 +50,8 @@ class Characters:
 class Pieces:
     """A tokenizer.json: a published model's, or a BPE over bytes that we learn.
 
-    `saved` is JSON with its text, the token that starts a text, and those that end one.
+    `saved` is JSON with its text, the token that starts a text, and those that end one. A
+    published model's also has `kept`: by file, its ids, special tokens and chat template.
     """
 
     kind = "tokenizers"
@@ -59,12 +65,25 @@ class Pieces:
         self.model.no_padding()
         self.size: int = self.model.get_vocab_size()
         self.ends, self.start = tuple(content["ends"]), content["start"]
-        if self.start is None or self.start >= self.size:  # then start from a newline
-            self.start = self.model.token_to_id("Ċ") or self.model.token_to_id("\n") or 0
+        self.kept: dict[str, Any] = content.get("kept", {})
+        self.is_ours = self.start is None and not (self.ends or self.kept or self.model.normalizer)
+        self.falls_back = "ByteFallback" in str(self.model.decoder)
+
+        added = self.encode([""])[0]  # whatever it puts around every text
+        probe = added and self.model.encode(self.model.id_to_token(added[0]) or "")
+        self.adds_start = bool(probe) and probe.sequence_ids[0] is None  # before it, not after
+        if self.adds_start:
+            self.start = added[0]
+        elif self.start is None or not 0 <= self.start < self.size:
+            newlines = map(self.model.token_to_id, ["Ċ", "\n", "<0x0A>"])
+            self.start = next((x for x in newlines if x is not None), 0)
 
     @classmethod
-    def of(cls, text: str, start: int | None = None, ends: Sequence[int] = ()) -> "Pieces":
-        return cls(json.dumps({"tokenizer": text, "start": start, "ends": list(ends)}).encode())
+    def of(
+        cls, text: str, start: int | None = None, ends: Sequence[int] = (), **more: Any
+    ) -> "Pieces":
+        content = {"tokenizer": text, "start": start, "ends": list(ends), **more}
+        return cls(json.dumps(content).encode())
 
     @classmethod
     def learn(cls, text: str, size: int) -> "Pieces":
@@ -88,17 +107,30 @@ class Pieces:
             raise InputError(f"the tokenizer cannot read {unknown!r} ({error})") from error
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.model.decode(list(ids), skip_special_tokens=False))
+        if not self.falls_back:
+            return str(self.model.decode(list(ids), skip_special_tokens=False))
+        tokens = filter(None, map(self.model.id_to_token, ids))
+        return str(self.model.decoder.decode(list(with_whole_characters(tokens))))
 
     def to_json(self) -> str:
         return str(self.model.to_str())
 
 
+def with_whole_characters(tokens: Iterable[str]) -> Iterator[str]:
+    """Mends each run of bytes, since for one bad byte the library would replace the whole run."""
+    for are_bytes, run in itertools.groupby(tokens, lambda token: bool(BYTE.fullmatch(token))):
+        if are_bytes:
+            text = bytes(int(token[1:-1], 16) for token in run).decode(errors="replace")
+            yield from (f"<0x{byte:02X}>" for byte in text.encode())
+        else:
+            yield from run
+
+
 class Missing:
     """Stands in where a published folder has no tokenizer.json. The model alone still works."""
 
-    def __init__(self, path: Any) -> None:
-        self.path = path
+    def __init__(self, path: Any, kept: dict[str, Any]) -> None:
+        self.path, self.kept = path, kept
 
     def __getattr__(self, name: str) -> Any:
         raise InputError(f"{self.path} is missing")

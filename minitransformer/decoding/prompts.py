@@ -18,12 +18,20 @@ class PromptDecoder(Decoder):
 
     A row that outgrows the context forgets its oldest quarter, and the rest is read again from
     position 0. Forgetting one token at a time would mean reading it all again for each.
+    With `keeps_first`, each row's first token stays: a model may never have seen a text without it.
     """
 
-    def __init__(self, model: LanguageModel, prompts: list[list[int]]) -> None:
+    def __init__(
+        self, model: LanguageModel, prompts: list[list[int]], keeps_first: bool = False
+    ) -> None:
         self.context, self.start = model.config.max_positions, np.array([x[-1] for x in prompts])
+        self.keeps_first = keeps_first and self.context > 1
         self.has_slid = any(len(prompt) > self.context for prompt in prompts)
         rows = [prompt[-self.context : -1] for prompt in prompts]
+        if self.keeps_first:
+            rows = [
+                row and [prompt[0], *row[1:]] for prompt, row in zip(prompts, rows, strict=True)
+            ]
         longest = max(map(len, rows))
         super().__init__(model, np.array([[NOTHING] * (longest - len(x)) + x for x in rows], int))
 
@@ -42,8 +50,12 @@ class PromptDecoder(Decoder):
 
     def slide(self) -> None:
         """Make room in each row that is too long, and start the cache again."""
-        too_long = self.prefixes[:, -self.context - 1] != NOTHING
+        oldest = self.prefixes[:, -self.context - 1].copy()
+        too_long = oldest != NOTHING
         if too_long.any():
-            self.prefixes[too_long, : -self.context - 1 + max(1, self.context // 4)] = NOTHING
+            first = -self.context - 1 + max(1, self.context // 4)
+            self.prefixes[too_long, :first] = NOTHING
+            if self.keeps_first:
+                self.prefixes[too_long, first] = oldest[too_long]
             self.prefixes = self.prefixes[:, (self.prefixes != NOTHING).any(axis=0)]
             self.cache, self.cached, self.has_slid = self.cache and Cache(), 0, True

@@ -1,6 +1,7 @@
 """Writing a model for PyTorch: a folder that transformers loads, or a translator's state dict."""
 
 import dataclasses
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,22 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..data.exact_tokenizers import Missing
+from ..data.exact_tokenizers import ExactTokenizer, Missing
 from ..support.errors import InputError
 from . import files, layouts
 from .files import as_json
 from .generator import Generator
 from .translator import Translator
 
+# The special tokens that transformers' tokenizer classes assume, where their files name none.
+ASSUMED = {
+    "gpt2": dict.fromkeys(["bos_token", "eos_token", "unk_token"], "<|endoftext|>"),
+    "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+}
+
 
 def export(loaded: Generator | Translator, out: Path) -> None:
-    if out.exists() and (not out.is_dir() or os.listdir(out)):
+    if out.exists() and (not out.is_dir() or set(os.listdir(out)) - {".DS_Store"}):
         raise InputError(f"{out} is not an empty folder; choose a new --out")
     convert: Any = for_torch if isinstance(loaded, Translator) else for_transformers
     weights, others = convert(loaded)
@@ -45,14 +52,28 @@ def for_transformers(loaded: Generator) -> tuple[dict[str, np.ndarray], dict[str
         cuts = [c.d_model, (c.d_model + len(array)) // 2] if len(keys) == 3 else len(keys)
         for key, part in zip(keys, np.split(array, cuts), strict=True):
             weights[key] = np.ascontiguousarray(part.T if layouts.is_transposed(key) else part)
-    if isinstance(tokenizer, Missing):
-        return weights, {"config.json": as_json(config)}
-    ends = list(tokenizer.ends)
-    config["bos_token_id"] = tokenizer.start
-    config["eos_token_id"] = ends[0] if len(ends) == 1 else ends or None
-    about = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-    return weights, {
-        "tokenizer.json": tokenizer.to_json().encode(),
-        "tokenizer_config.json": as_json(about),
-        "config.json": as_json(config),
-    }
+    if not tokenizer.kept:
+        ends = list(tokenizer.ends)
+        config["bos_token_id"] = tokenizer.start
+        config["eos_token_id"] = ends[0] if len(ends) == 1 else ends or None
+    written = tokenizer.kept | {"config.json": config | tokenizer.kept.get("config.json", {})}
+    if not isinstance(tokenizer, Missing):
+        written |= tokenizer_files(tokenizer, config["model_type"])
+    return weights, {name: as_json(content) for name, content in written.items() if content}
+
+
+def tokenizer_files(tokenizer: ExactTokenizer, model_type: str) -> dict[str, Any]:
+    """For transformers' general class, which reads tokenizer.json as it stands, as we do."""
+    content = json.loads(tokenizer.to_json())
+    if tokenizer.is_ours:
+        content["normalizer"] = {"type": "NFC"}  # as `Generator.encode` does
+    given = tokenizer.kept.get("tokenizer_config.json", {})
+    kind = str(given.get("tokenizer_class") or model_type).lower().partition("tokenizer")[0]
+    special = [token["content"] for token in content["added_tokens"]]
+    settings = {name: token for name, token in ASSUMED.get(kind, {}).items() if token in special}
+    settings |= {"clean_up_tokenization_spaces": False} | given
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    settings.pop("auto_map", None)  # it names code, which is not exported
+    # Otherwise there may be token_type_ids too, whose embeddings GPT-2 would add to the tokens'.
+    settings["model_input_names"] = ["input_ids", "attention_mask"]
+    return {"tokenizer.json": content, "tokenizer_config.json": settings}

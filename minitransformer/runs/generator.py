@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import fill
-from ..data.exact_tokenizers import Characters
 from ..data.running_text import cover
 from ..data.text import Note
 from ..decoding.prompts import PromptDecoder
@@ -65,7 +64,7 @@ class Generator:
         seeds = [int(rng.integers(2**63)) if how.seed is None else how.seed for _ in ids]
         backend.namespace(self.model.parameters()[0].device)  # makes it the current GPU
         for rows in fill(np.argsort(lengths, kind="stable"), lengths, BATCH_TOKENS):
-            decoder = PromptDecoder(self.model, [ids[i] for i in rows])
+            decoder = PromptDecoder(self.model, [ids[i] for i in rows], self.tokenizer.adds_start)
             rngs = [np.random.default_rng([seeds[i], *ids[i][-context:]]) for i in rows]
             for row, token in sample(decoder, decoder.start, how, rngs, self.tokenizer.ends):
                 if decoder.has_slid and not said:
@@ -82,22 +81,28 @@ class Generator:
 
         A line that is longer than the context is scored in windows, one after another.
         """
-        start, context, found = self.tokenizer.start, self.model.config.max_positions, []
-        added = self.tokenizer.encode([""])[0]  # some tokenizers put in their own start token
+        start = [] if self.tokenizer.adds_start else [self.tokenizer.start]
         with evaluating(self.model.modules()):
-            for ids in self.encode(lines, "line"):
-                tokens = np.array(ids if added[:1] == [start] else [start, *ids])
-                groups = cover(tokens, context, max(1, SCORED_TOKENS // context))
-                parts = [log_probabilities(self.model(x.ids[:, :-1]), x.ids[:, 1:]) for x in groups]
-                found.append(np.concatenate([np.zeros(0, np.float32), *parts], axis=None))
-        return found
+            return [self.score_ids(np.array(start + ids)) for ids in self.encode(lines, "line")]
+
+    def score_ids(self, tokens: np.ndarray) -> np.ndarray:
+        """Where the tokenizer adds a start token, each later window is read after that too."""
+        context = self.model.config.max_positions
+        kept = int(self.tokenizer.adds_start and context > 1)
+        first, rest = tokens[: context + 1], tokens[min(context, len(tokens) - 1) :]
+        parts = [np.zeros(0, np.float32)]
+        for part, lead in ((first, 0), (rest, kept)):
+            for windows in cover(part, context - lead, max(1, SCORED_TOKENS // context)):
+                ids = np.pad(windows.ids[:, :-1], [(0, 0), (lead, 0)], constant_values=tokens[0])
+                parts.append(log_probabilities(self.model(ids)[:, lead:], windows.ids[:, 1:]))
+        return np.concatenate(parts, axis=None)
 
     def encode(self, texts: Iterable[str], what: str) -> list[list[int]]:
         if isinstance(texts, str):
             raise InputError(f"give a list of {what}s, not one string")
         ids = []
         for number, text in enumerate(texts, 1):
-            if isinstance(self.tokenizer, Characters) and isinstance(text, str):
+            if self.tokenizer.is_ours and isinstance(text, str):
                 text = unicodedata.normalize("NFC", text)  # as its training text was
             with rephrased(InputError, before=f"{what} {number}: "):
                 ids += self.tokenizer.encode([text])

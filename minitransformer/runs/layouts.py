@@ -1,20 +1,22 @@
 """Hugging Face's GPT-2 and Llama, in our terms. Loading and exporting read the same tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..models.config import Config
 from ..support.errors import InputError
+from ..support.fields import as_list
 
-ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "swish": "silu"}
-ACTIVATIONS |= {name: name for name in ("relu", "gelu", "silu")}
-# These say nothing about the logits.
-HARMLESS = {
-    *("model_type", "architectures", "transformers_version", "dtype", "torch_dtype", "use_cache"),
-    *("bos_token_id", "eos_token_id", "pad_token_id", "initializer_range", "task_specific_params"),
-    *("id2label", "label2id", "problem_type", "return_dict", "output_attentions", "n_ctx"),
-    *("output_hidden_states", "output_past", "gradient_checkpointing", "transformers.js_config"),
-    *("is_llama_config", "pretraining_tp", "reorder_and_upcast_attn", "chunk_size_feed_forward"),
+ACTIVATIONS = dict.fromkeys(["gelu_new", "gelu_pytorch_tanh", "gelu_fast"], "gelu_tanh")
+ACTIVATIONS |= {"swish": "silu"} | {name: name for name in ("relu", "gelu", "silu")}
+# Beside a family's own options, these can change what transformers computes. It ignores the rest.
+ONLY = {
+    "is_causal": True,
+    "is_encoder_decoder": False,
+    **dict.fromkeys(["sliding_window", "attention_chunk_size", "per_layer_config", "pruned_heads"]),
+    **dict.fromkeys(["num_kv_shared_layers", "kv_sharing_modes"]),
+    **dict.fromkeys(["auto_map", "quantization_config", "transformers_weights"]),
 }
 
 
@@ -23,6 +25,8 @@ class Family(NamedTuple):
     fixed: dict[str, Any]  # our settings that it always has
     settings: dict[str, tuple[str, Any]]  # for each of its others: their name, and their default
     only: dict[str, Any]  # their options of which we implement one value
+    aliases: dict[str, str]  # their second names for settings, which win over the first
+    ids: dict[str, int]  # their default start and end tokens
     prefix: str
     outside: dict[str, str]  # our modules' names, and theirs
     layer: str
@@ -46,7 +50,18 @@ GPT2 = Family(
         "norm_eps": ("layer_norm_epsilon", 1e-5),
         "tie": ("tie_word_embeddings", True),
     },
-    only={"scale_attn_weights": True},
+    only={
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+        "add_cross_attention": False,
+    },
+    aliases={
+        "max_position_embeddings": "n_positions",
+        "hidden_size": "n_embd",
+        "num_hidden_layers": "n_layer",
+        "num_attention_heads": "n_head",
+    },
+    ids={"bos_token_id": 50256, "eos_token_id": 50256},
     prefix="transformer.",
     outside={"embedding": "wte", "positions": "wpe", "norm": "ln_f"},
     layer="h",
@@ -77,7 +92,9 @@ LLAMA = Family(
         "bias": ("attention_bias", False),
         "tie": ("tie_word_embeddings", False),
     },
-    only={},
+    only={"partial_rotary_factor": 1.0, "rope_interleaved": False},
+    aliases={},
+    ids={"bos_token_id": 1, "eos_token_id": 2},
     prefix="model.",
     outside={"embedding": "embed_tokens", "norm": "norm"},
     layer="layers",
@@ -95,36 +112,53 @@ FAMILIES = {"gpt2": GPT2, "llama": LLAMA}
 
 def derived(family: str, c: Config) -> dict[str, Any]:
     """Their options that, for us, follow from the others."""
-    if family != "llama":
-        return {}
-    rope = {"rope_type": "default", "rope_theta": c.rotary_base}
-    return {"mlp_bias": c.bias, "head_dim": c.d_model // c.heads, "rope_parameters": rope}
+    return {"mlp_bias": c.bias, "head_dim": c.d_model // c.heads} if family == "llama" else {}
 
 
 def from_their_config(theirs: dict[str, Any]) -> tuple[Family, Config]:
-    """Refuses, by name, whatever we would otherwise ignore."""
+    """Refuses, by name, whatever would give transformers other logits than ours."""
     kind = str(theirs.get("model_type"))
     if kind not in FAMILIES:
         raise InputError(f"model_type {kind!r} is not implemented; gpt2 and llama are")
-    family, rope = FAMILIES[kind], theirs.get("rope_parameters") or {}
-    if (names := theirs.get("architectures") or [family.architecture]) != [family.architecture]:
-        raise InputError(f"the architecture {names} is not implemented; {family.architecture} is")
-    given = {"mlp_bias": False} | theirs | {k: x for k, x in rope.items() if k == "rope_theta"}
-    ours = {name: given.pop(key, default) for name, (key, default) in family.settings.items()}
-    if ours["activation"] not in ACTIVATIONS:
-        key = family.settings["activation"][0]
-        raise InputError(f"{key} = {ours['activation']!r} is not implemented")
+    family = FAMILIES[kind]
+    for name in as_list(theirs.get("architectures")):
+        if str(name).lower() not in (family.architecture.lower(), f"{kind}model"):
+            raise InputError(
+                f"the architecture {name} is not implemented; {family.architecture} is"
+            )
+    given = {"mlp_bias": False} | theirs | (rope_of(theirs) if kind == "llama" else {})
+    given |= {key: theirs[alias] for alias, key in family.aliases.items() if alias in theirs}
+
+    ours = {name: given.get(key, default) for name, (key, default) in family.settings.items()}
+    if str(ours["activation"]) not in ACTIVATIONS:
+        raise not_implemented(family.settings["activation"][0], ours["activation"])
     ours["activation"] = ACTIVATIONS[ours["activation"]]
     ours["tie"] = "all" if ours["tie"] else "none"
-    ours["d_ff"] = ours["d_ff"] or 4 * ours["d_model"]
+    d_ff = ours.pop("d_ff")
     config = Config(**{"dropout": 0.0, **ours, **family.fixed})
+    config = replace(config, d_ff=d_ff or 4 * config.d_model)
 
-    implemented = family.only | derived(kind, config)
-    for key, value in given.items():
-        says_nothing = key in HARMLESS or key.startswith(("_", "summary_")) or value is None
-        if not says_nothing and (value != implemented[key] if key in implemented else value):
-            raise InputError(f"{key} = {value!r} is not implemented")
+    layers = {"layer_types": ["full_attention"] * config.decoder_layers}
+    for key, wanted in (ONLY | family.only | derived(kind, config) | layers).items():
+        value = given.get(key, wanted)
+        is_unset = not value and wanted is not True  # but a null turns a switch off
+        if value != wanted and not is_unset:
+            raise not_implemented(key, value)
     return family, config
+
+
+def rope_of(theirs: dict[str, Any]) -> dict[str, Any]:
+    """The rotary options, which stand in a table under an older or a newer name."""
+    key = "rope_scaling" if theirs.get("rope_scaling") else "rope_parameters"
+    rope = theirs.get(key) or {}
+    is_flat = isinstance(rope, dict) and not any(isinstance(x, dict) for x in rope.values())
+    if not is_flat or rope.get("rope_type", rope.get("type", "default")) != "default":
+        raise not_implemented(key, rope)
+    return {name: rope[name] for name in ("rope_theta", "partial_rotary_factor") if name in rope}
+
+
+def not_implemented(key: str, value: Any) -> InputError:
+    return InputError(f"{key} = {value!r} is not implemented")
 
 
 def to_their_config(c: Config) -> tuple[Family, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Loading a model in Hugging Face's layout, from JSON and safetensors alone: no pickle or code."""
 
+import glob
 import json
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data.exact_tokenizers import Missing, Pieces
+from ..models.config import Config
 from ..models.language import LanguageModel
 from ..nn.module import about_to_load
 from ..support.errors import InputError, rephrased, require
@@ -17,63 +19,105 @@ from .generator import Generator
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 NOT_WEIGHTS = (".attn.bias", ".attn.masked_bias", ".inv_freq")  # constants that older files hold
+TEMPLATE, NAMED_TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
+SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+SMALL_FILES += ["special_tokens_map.json", TEMPLATE, NAMED_TEMPLATES, INDEX]
+TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 def download(name: str) -> Path:
-    """The config comes first, so that a model that we cannot run costs no more."""
+    """Only the files that we read, and the config first, in case we cannot run the model."""
     hub = require("huggingface_hub", "hub")
+    repository, at, revision = name.partition("@")
+    if at and not revision:
+        raise InputError(f"hf:{name} lacks a branch, a tag or a commit after its @")
+    where = {"repo_id": repository, "revision": revision or None}
     # The kinds of error depend on the library's version, and on its HTTP library.
     with rephrased(Exception, before=f"cannot download hf:{name}: "):
-        layouts.from_their_config(read_json(Path(hub.hf_hub_download(name, "config.json"))))
-        wanted = ["config.json", "generation_config.json", "tokenizer.json", INDEX]
-        return Path(hub.snapshot_download(name, allow_patterns=[*wanted, "model*.safetensors"]))
+        read_config(Path(hub.hf_hub_download(filename="config.json", **where)))
+        folder = Path(hub.snapshot_download(allow_patterns=[*SMALL_FILES, WEIGHTS], **where))
+        if (shards := weight_files(folder)) != [WEIGHTS]:
+            hub.snapshot_download(allow_patterns=list(map(glob.escape, shards)), **where)
+    return folder
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    with rephrased(OSError, ValueError, TypeError, before=f"cannot read {path}: "):
-        return dict(json.loads(path.read_bytes()))
+def read_text(path: Path) -> str:
+    with rephrased(OSError, ValueError, before=f"cannot read {path}: "):
+        return path.read_text("utf-8-sig")
+
+
+def read_json(path: Path, optional: bool = False) -> dict[str, Any]:
+    if optional and not path.exists():
+        return {}
+    with rephrased(ValueError, RecursionError, before=f"cannot read {path}: "):
+        content = json.loads(read_text(path))
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold a JSON object")
+    return content
+
+
+def read_config(path: Path) -> tuple[layouts.Family, Config]:
+    theirs = read_json(path)
+    with rephrased(InputError, before=f"{path}: "):
+        return layouts.from_their_config(theirs)
 
 
 def load(folder: Path) -> Generator:
-    theirs = read_json(folder / "config.json")
-    with rephrased(InputError, TypeError, AttributeError, before=f"{folder / 'config.json'}: "):
-        family, config = layouts.from_their_config(theirs)
-    with temporarily(about_to_load, True):
-        model = LanguageModel(config)
+    family, c = read_config(folder / "config.json")
+    tokenizer = read_tokenizer(folder, family)
+    sizes = f"vocab_size {c.vocab_size}, width {c.d_model} and {c.max_positions} positions"
+    too_large = f"{folder / 'config.json'}: a model with {sizes} is too large: "
+    with rephrased(ValueError, MemoryError, before=too_large), temporarily(about_to_load, True):
+        model = LanguageModel(c)
 
     stored = tensors_in(folder, family.prefix)
     weights = {}
+    if "lm_head.weight" in stored and c.tie == "all":  # either name will do, and both must agree
+        head = stored.pop("lm_head.weight")
+        (embedding,) = layouts.their_names(family, "embedding.weight")
+        if stored.setdefault(embedding, head) != head:
+            weights["generator.weight"] = read_weight(*head)
     for name, _ in model.named_parameters():
         parts = []
         for key in layouts.their_names(family, name):
             if key not in stored:
                 raise InputError(f"{folder} lacks the weight {key}")
-            array = files.read_array(*stored.pop(key), as_float32=True)
+            array = read_weight(*stored.pop(key))
             parts.append(array.T.copy() if layouts.is_transposed(key) else array)
-        if len({part.shape[1:] for part in parts}) > 1:
-            raise InputError(f"the parts of {name} in {folder} do not fit together")
-        weights[name] = np.concatenate(parts) if len(parts) > 1 else parts[0]
-    if "lm_head.weight" in stored:  # a copy of the tied embedding, which loading checks
-        weights["generator.weight"] = files.read_array(*stored.pop("lm_head.weight"), True)
+        with rephrased(ValueError, before=f"the parts of {name} in {folder} do not fit together: "):
+            weights[name] = np.concatenate(parts) if len(parts) > 1 else parts[0]
     if extra := [key for key in stored if not key.endswith(NOT_WEIGHTS)]:
         raise InputError(f"{folder} has a weight that its config.json does not explain: {extra[0]}")
     with rephrased(InputError, before=f"the weights in {folder} do not fit its config.json: "):
         model.load_state_dict(weights, assign=True)
-    return Generator(model, read_tokenizer(folder, theirs))
+    return Generator(model, tokenizer)
+
+
+def read_weight(path: Path, key: str) -> np.ndarray:
+    array = files.read_array(path, key, as_float32=True)
+    if array.size and not np.isfinite([array.min(), array.max()]).all():
+        raise InputError(f"{path} is damaged: {key} is not finite")
+    return array
+
+
+def weight_files(folder: Path) -> list[str]:
+    if (folder / WEIGHTS).exists():
+        return [WEIGHTS]
+    if not (folder / INDEX).exists():
+        raise InputError(f"{folder} has no {WEIGHTS}; a pickle (pytorch_model.bin) is never read")
+    places = read_json(folder / INDEX).get("weight_map")
+    if not places or not isinstance(places, dict):
+        raise InputError(f"{folder / INDEX}: weight_map must give the file of each weight")
+    for name in places.values():
+        if not isinstance(name, str) or Path(name).name != name:
+            raise InputError(f"{folder / INDEX}: weight_map names no file in its folder: {name!r}")
+    return sorted(set(places.values()))
 
 
 def tensors_in(folder: Path, prefix: str) -> dict[str, tuple[Path, str]]:
     """Where each tensor is, by its full name. GPT-2's own file leaves the prefix out."""
-    if (folder / WEIGHTS).exists():
-        names = [WEIGHTS]
-    elif (folder / INDEX).exists():
-        names = sorted(set(map(str, read_json(folder / INDEX).get("weight_map", {}).values())))
-    else:
-        raise InputError(f"{folder} has no {WEIGHTS}; a pickle (pytorch_model.bin) is never read")
     found = {}
-    for name in names:
-        if Path(name).name != name:
-            raise InputError(f"{folder / INDEX} names a file outside its folder: {name}")
+    for name in weight_files(folder):
         with files.opened(folder / name) as file:
             for key in file.keys():  # noqa: SIM118
                 whole = key if key.startswith((prefix, "lm_head.")) else prefix + key
@@ -81,10 +125,43 @@ def tensors_in(folder: Path, prefix: str) -> dict[str, tuple[Path, str]]:
     return found
 
 
-def read_tokenizer(folder: Path, config: dict[str, Any]) -> Any:
-    path, generation = folder / "tokenizer.json", folder / "generation_config.json"
-    if not path.exists():
-        return Missing(path)
-    ids = config | (read_json(generation) if generation.exists() else {})
-    text = path.read_bytes().decode(errors="replace")
-    return Pieces.of(text, ids.get("bos_token_id"), as_list(ids.get("eos_token_id")))
+def read_tokenizer(folder: Path, family: layouts.Family) -> Any:
+    """With what the other files say about tokens, which an export writes back."""
+    config = family.ids | read_json(folder / "config.json")
+    generation = read_json(folder / "generation_config.json", optional=True)
+    kept = {
+        "config.json": {key: config.get(key) for key in TOKEN_IDS},
+        "generation_config.json": generation,
+        "tokenizer_config.json": tokenizer_settings(folder),
+    }
+    if not (path := folder / "tokenizer.json").exists():
+        return Missing(path, kept)
+    ids = config | {key: x for key, x in generation.items() if x is not None}
+    start, ends = ids.get("bos_token_id"), as_list(ids.get("eos_token_id"))
+    if start is not None and type(start) is not int:
+        raise InputError(f"{folder}: bos_token_id must be one whole number, not {start!r}")
+    if any(type(x) is not int for x in ends):
+        raise InputError(f"{folder}: eos_token_id must be whole numbers, not {ends!r}")
+    return Pieces.of(read_text(path), start, ends, kept=kept)
+
+
+def tokenizer_settings(folder: Path) -> dict[str, Any]:
+    """tokenizer_config.json, with the special tokens and chat templates that lie beside it."""
+    settings = read_json(folder / "tokenizer_config.json", optional=True)
+    if "added_tokens_decoder" not in settings:  # which took the older file's place
+        settings |= read_json(folder / "special_tokens_map.json", optional=True)
+    named = {path.stem: read_text(path) for path in sorted(folder.glob(NAMED_TEMPLATES))}
+    if (folder / TEMPLATE).exists():
+        named["default"] = read_text(folder / TEMPLATE)
+    if list(named) == ["default"]:
+        settings["chat_template"] = named["default"]
+    elif named:
+        settings["chat_template"] = [{"name": name, "template": x} for name, x in named.items()]
+    return {key: spelt(value) for key, value in settings.items()}
+
+
+def spelt(token: Any) -> Any:
+    """A special token may be a table of its text and options, which tokenizer.json also has."""
+    if isinstance(token, list):
+        return list(map(spelt, token))
+    return token.get("content", token) if isinstance(token, dict) else token

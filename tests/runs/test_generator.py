@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import tokenizers
 
 import minitransformer as mt
 from minitransformer.data.exact_tokenizers import Characters, Pieces
 from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.greedy import greedy
 from minitransformer.decoding.prompts import PromptDecoder
+from minitransformer.decoding.sampling import Sampling
 from minitransformer.nn import functional as F
 from minitransformer.support.tokens import Special
 
@@ -63,15 +65,113 @@ def test_a_seed_repeats_and_no_seed_varies():
     assert loaded.generate([]) == [] and loaded.generate(["a"], 0) == [""]
 
 
+def scripted(tokenizer, script):
+    """A generator that writes these ids, whatever its prompt."""
+    loaded, following = generator(tokenizer=tokenizer), iter(script)
+    loaded.model.generator.register_forward_hook(
+        lambda module, inputs, out: out * 0 + np.eye(tokenizer.size)[next(following)]
+    )
+    return loaded
+
+
 def test_a_character_split_over_tokens_streams_whole():
     tokenizer = Pieces.learn("abc", 256)
-    loaded, (script,) = generator(tokenizer=tokenizer), tokenizer.encode(["a🐈b"])
-    following = iter(script)
-    loaded.model.generator.register_forward_hook(
-        lambda module, inputs, out: out * 0 + np.eye(256)[next(following)]
-    )
+    (script,) = tokenizer.encode(["a🐈b"])
     assert len(script) == 6
-    assert list(loaded.stream("x", max_new_tokens=6, temperature=0)) == ["a", "🐈", "b"]
+    pieces = scripted(tokenizer, script).stream("x", max_new_tokens=6, temperature=0)
+    assert list(pieces) == ["a", "🐈", "b"]
+
+
+START, END, SPACE_A = 256, 257, 258
+
+
+def like_llamas(template="<s> $A", start=START):
+    """It falls back on bytes, whose ids are their values, and drops a text's first space."""
+    names = [f"<0x{byte:02X}>" for byte in range(256)] + ["<s>", "</s>", "▁a"]
+    vocabulary = {name: i for i, name in enumerate(names)}
+    model = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    model.add_special_tokens(["<s>", "</s>"])
+    model.post_processor = tokenizers.processors.TemplateProcessing(
+        template, special_tokens=[("<s>", START), ("</s>", END)]
+    )
+    d = tokenizers.decoders
+    model.decoder = d.Sequence([d.Replace("▁", " "), d.ByteFallback(), d.Fuse(), d.Strip(" ", 1)])
+    return Pieces.of(model.to_str(), start, [END])
+
+
+@pytest.mark.parametrize("prompt", ["x", "猫犬"])
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ([*"猫犬".encode(), 0xE7], "猫犬\ufffd"),
+        ([*"猫".encode(), 0xE7, 0x8C, SPACE_A], "猫\ufffd a"),
+        ([0x8C, *"犬".encode()], "\ufffd犬"),
+        ([SPACE_A, START, *b"b"], " a<s>b"),
+    ],
+)
+def test_a_stray_byte_spoils_no_other_character(prompt, script, expected):
+    loaded, how = scripted(like_llamas(), script * 2), {"temperature": 0}
+    assert loaded.generate([prompt], len(script), **how) == [expected]
+    assert "".join(loaded.stream(prompt, max_new_tokens=len(script), **how)) == expected
+
+
+def test_special_tokens_are_written_out():
+    tokenizer = tokenizers.Tokenizer.from_str(Pieces.learn("abc", 256).to_json())
+    tokenizer.add_special_tokens(["<tool>"])
+    assert Pieces.of(tokenizer.to_str()).decode([256]) == "<tool>"
+
+
+def test_accents_are_composed_for_our_tokenizers_and_no_others():
+    composed, decomposed = "caf\xe9", "cafe\u0301"
+    for tokenizer in (Characters.learn(composed), Pieces.learn(composed * 9, 260)):
+        loaded = generator(tokenizer=tokenizer)
+        assert loaded.encode([decomposed], "prompt") == tokenizer.encode([composed])
+    loaded = generator(tokenizer=like_llamas())
+    assert loaded.encode([decomposed], "prompt") == [[START, *decomposed.encode()]]
+
+
+@pytest.mark.parametrize("stated", [START, None, 5])
+def test_a_start_token_that_the_tokenizer_adds_stays_first(stated):
+    loaded = generator(tokenizer=like_llamas(start=stated))
+    loaded.tokenizer.ends, prompts = (), ["abcdefghijklmnopq", "abcdefgh", ""]
+    drawn = list(
+        loaded.draws(loaded.encode(prompts, ""), Sampling(max_new_tokens=9, temperature=0))
+    )
+    for i, prompt in enumerate(prompts):
+        row = list(prompt.encode())[-11:]
+        for token in (token for number, token in drawn if number == i):
+            row = row[3:] if len(row) > 11 else row
+            assert token == loaded.model([[START, *row]]).numpy()[0, -1].argmax()
+            row.append(token)
+    assert len(drawn) == 27
+
+
+def test_each_scoring_window_begins_with_an_added_start_token():
+    loaded, text = generator(tokenizer=like_llamas(start=None)), b"abcdefghijklmnopqrstuvwxyz"
+    expected = []
+    for window, known in ((text[:12], 0), (text[11:23], 1), (text[22:], 1)):
+        log_p = F.log_softmax(loaded.model([[START, *window[:-1]]])).numpy()[0]
+        expected += list(log_p[range(len(window)), list(window)][known:])
+    assert_close(loaded.score([text.decode()])[0], expected)
+
+
+def test_an_added_end_token_is_not_taken_for_a_start():
+    tokenizer = like_llamas("$A </s>", start=-1)
+    assert not tokenizer.adds_start and tokenizer.start == ord("\n")
+
+
+def test_an_empty_prompt_is_the_start_token_and_a_long_one_gets_a_note(caplog):
+    loaded = generator()
+    assert loaded.generate([""], 9, seed=1) == loaded.generate(["\n"], 9, seed=1)
+    assert loaded.generate(["abcd" * 4], 1, 0) == loaded.generate(["abcd" * 3], 1, 0)
+    assert caplog.text.count("slides") == 1
+
+
+def test_scoring_uses_no_dropout():
+    loaded = generator("gpt2")
+    expected = loaded.score(["abc dab"])
+    loaded.model.train()
+    assert_close(loaded.score(["abc dab"]), expected)
 
 
 def test_scores_are_the_log_probabilities_of_each_token(plain_device):
