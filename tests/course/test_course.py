@@ -8,10 +8,11 @@ import textwrap
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from minitransformer.course import grader, skeleton
-from minitransformer.course.checks import runner
+from minitransformer.course.checks import runner, tools
 from minitransformer.course.stages import PACKAGE, REQUIRED, STAGES, guide_for
 
 from ..helpers import ROOT, refusal, run
@@ -147,7 +148,44 @@ def test_a_wrong_answer_is_shown_with_a_hint_in_gradescopes_format(tmp_path, cap
     assert results["score"] == 1 and [x["score"] for x in results["tests"]] == [1] + [0] * 11
     for part in ("Work on multiply", "multiply([", "expected: [", "yours:    [", "Hint:", "mine"):
         assert part in results["tests"][1]["output"]
+    assert [x["status"] for x in results["tests"][:3]] == ["passed", "failed", "failed"]
     assert run("course", "check", tmp_path, "--stage", 1) == 0
+
+
+def test_a_failure_points_to_its_own_section_and_shows_only_the_last_output(tmp_path):
+    skeleton.write(tmp_path, 5)
+    edit(tmp_path, "getitem", "print('first', 'x' * 9000, 'last')")
+    message = grader.run_stage(tmp_path, 4).message
+    assert "2-tensors.md#indexing" in message
+    assert message.endswith("last") and "first" not in message
+
+
+def test_a_new_repository_gets_the_blanks_from_its_stage_on_with_their_notes(tmp_path):
+    (tmp_path / ".git").mkdir()
+    skeleton.write(tmp_path, 2)
+    text = "".join(path.read_text("utf-8") for path in tmp_path.rglob("*.py"))
+    assert '"stage 1: ' not in text and '"stage 2: add"' in text
+    assert "# Head h has features" in text
+
+
+def test_a_rule_must_be_precise_and_leave_its_arguments_alone():
+    def doubling_in_place(x):
+        x *= 2
+        return x, lambda grad: (2 * grad,)
+
+    def nearly_doubling(x):
+        return 2.0002 * x, lambda grad: (2.0002 * grad,)
+
+    for rule, hint in ((doubling_in_place, "write to no input"), (nearly_doubling, "its value")):
+        with pytest.raises(tools.Wrong, match=hint):
+            tools.expect_rule(rule, [np.ones(2)], [2.0, 2.0], ("its value", "its gradient"))
+
+
+def test_the_last_stage_runs_the_students_own_code(tmp_path, published):
+    skeleton.write(tmp_path / "work", len(STAGES))
+    edit(tmp_path / "work", "Layer.feed_forward", "return x * 0")
+    verdict = grader.run_stage(tmp_path / "work", len(STAGES), str(published))
+    assert not verdict.passed and "the tokens after" in verdict.message
 
 
 @pytest.mark.parametrize(

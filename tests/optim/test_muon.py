@@ -44,3 +44,23 @@ def test_muon_steps_as_torchs_does_and_leaves_the_rest_to_adamw(device):
     assert_close(ours[0], torch.cat(theirs[:3]), 3e-3)  # torch orthogonalises in bfloat16
     assert_close(ours[1], theirs[3], 3e-3)
     assert_close(ours[2], theirs[4], 1e-11)
+
+
+def test_muon_clips_every_gradient_and_gives_each_group_its_own_rate():
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape) for shape in [(4, 6), (6, 4), (5,)]]
+    options = [{"lr": 0.1, "weight_decay": 0.0}, {"lr": 0.3, "weight_decay": 0.5}, {"lr": 0.2}]
+    together, alone = ([leaf(x) for x in arrays] for _ in range(2))
+    groups = [{"params": x, **own} for x, own in zip(together, options, strict=True)]
+    muons = [Muon(groups, 1.0, matrices=dict.fromkeys(together[:2], 1), max_grad_norm=1.0)]
+    for x, own in zip(alone, options, strict=True):
+        muons.append(Muon([x], matrices=dict.fromkeys(alone[:2], 1), **own))
+    for size in (100, 1, 10):  # one step would not show it, since an update has a fixed size
+        grads = [size * rng.standard_normal(x.shape) for x in arrays]
+        norm = np.sqrt(sum((grad * grad).sum() for grad in grads))
+        for x, y, grad in zip(together, alone, grads, strict=True):
+            x.grad, y.grad = grad, grad / norm
+        for muon in muons:
+            muon.step()
+    for x, y in zip(together, alone, strict=True):
+        assert_close(x, y, 1e-6)

@@ -1,0 +1,38 @@
+"""Each of the language model's settings does what it says."""
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+
+from ..helpers import SMALL, assert_close
+
+IDS = np.array([[1, 2, 3, 4, 5, 6]])
+
+
+def model_with(**changes):
+    return mt.LanguageModel(mt.Config.preset("gpt", **SMALL | changes, vocab_size=11))
+
+
+@pytest.mark.parametrize(("layers", "seen"), [(1, 3), (2, 5)])
+def test_each_layer_looks_back_by_the_window(plain_device, layers, seen):
+    model = model_with(window=2, decoder_layers=layers).to(plain_device)
+    each_changed = np.where(np.eye(6, dtype=bool), 9, IDS)
+    moved = np.abs(model(each_changed).numpy() - model(IDS).numpy())[:, -1].max(axis=-1)
+    assert list(moved > 1e-5) == [False] * (6 - seen) + [True] * seen
+
+
+@pytest.mark.parametrize(
+    ("dropout", "embedding_dropout", "expected"), [(0.0, 0.5, 0.5), (0.5, 0.0, 0), (0.5, None, 0.5)]
+)
+def test_embedding_dropout_is_its_own_rate_or_else_dropouts(dropout, embedding_dropout, expected):
+    model = model_with(dropout=dropout, embedding_dropout=embedding_dropout)
+    ids = IDS.repeat(50, axis=0)
+    assert_close((model.embed(ids, ids).numpy() == 0).mean(), expected, 0.03)
+
+
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+def test_every_norm_adds_the_epsilon(norm):
+    model, x = model_with(norm=norm, norm_eps=3.0), np.tile(np.float32([1, -1]), 8)
+    for each in (model.norm, model.layers[0].norm1, model.layers[1].norm2):
+        assert_close(each(mt.tensor(x)), x / 2)
