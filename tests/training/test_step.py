@@ -145,9 +145,9 @@ def test_muon_takes_the_layers_matrices_and_never_waits(simulator):
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert float(losses[-1]) < float(losses[0])
     stacked = {name: stepper.optimizer.matrices.get(x) for name, x in stepper.master.named.items()}
-    assert stacked["decoder.layers.1.multihead_attn.in_proj_weight"] == 3
+    assert stacked["decoder.layers.1.multihead_attn.in_proj_weight"] == [16, 32]
     assert stacked["encoder.layers.0.linear1.weight"] == 1
-    assert sum(filter(None, stacked.values())) == 2 * 6 + 2 * 10
+    assert len(stepper.optimizer.matrices) == 2 * 4 + 2 * 6
 
 
 @pytest.mark.parametrize(
