@@ -1,5 +1,6 @@
 """From the files that the settings name to a task. With no `tokenizer`, one is learnt."""
 
+import os
 from typing import Any
 
 from ..data import dataset, running_text, scores, tables, text
@@ -18,11 +19,19 @@ def check_unchanged(saved: Run | None, digest: str) -> None:
         raise InputError("cannot resume: the training or validation data has changed")
 
 
+def note_empty(paths: list[str], note: Note) -> None:
+    """Among several files, one that a failed download left empty would go unnoticed."""
+    for path in paths if len(paths) > 1 else []:
+        if os.path.isfile(path) and not os.path.getsize(path):
+            note(f"{path} is empty")
+
+
 def read_text(
     settings: Settings, longest: int, saved: Run | None, tokenizer: Any, note: Note
 ) -> Task:
     if (context := settings.context or longest) > longest:
         raise InputError(f"a context of {context} does not fit the model's {longest} positions")
+    note_empty(as_list(settings.text) + as_list(settings.valid_text), note)
     train, valid = read_both(settings, between="\n")
     if saved and running_text.digest_of(train, valid) != saved.data_sha256:
         train, valid = read_both(settings, between="")  # as a run begun in format 2 joined files
@@ -73,6 +82,7 @@ def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None
     if len(src) != len(tgt) or (src and sheets):
         lead = flag(prefix)
         raise InputError(f"give both {lead}src and {lead}tgt, equally often, or else {lead}pairs")
+    note_empty(src + sheets, note)
     pairs = text.read_parallel(src, tgt)
     pairs += [pair for path in sheets for pair in tables.read_table(path, settings.columns, note)]
     return dataset.without_blanks(pairs, "validation" if prefix else "training", note)

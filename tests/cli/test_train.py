@@ -8,7 +8,7 @@ import minitransformer as mt
 from minitransformer.runs.folder import Folder
 
 from ..helpers import number_pairs, refusal, run, train_args, write_corpus
-from ..run_folders import CPU, translated
+from ..run_folders import CPU, language_args, translated
 
 
 def test_train_writes_a_run_folder(tmp_path, capsys):
@@ -117,6 +117,18 @@ def test_repeated_corpora_are_joined(tmp_path, capsys):
     assert "8 of the 160 pairs" in capsys.readouterr().err
     assert run("train", "--out", tmp_path / "run", "--resume", "--steps", 2, *CPU) == 0
     assert "equally often" in refusal(capsys, *train_args(tmp_path, "other"), "--src", src)
+
+
+def test_an_empty_file_among_several_is_named(tmp_path, capsys):
+    (empty := tmp_path / "empty").touch()
+    assert run(*train_args(tmp_path, steps=1), "--src", empty, "--tgt", empty) == 0
+    assert run(*language_args(tmp_path, "language", steps=1), "--text", empty) == 0
+    assert capsys.readouterr().err.count(f"{empty} is empty") == 2
+
+
+def test_a_nul_byte_is_named(tmp_path, capsys):
+    error = refusal(capsys, *language_args(tmp_path, text="one\nt\0wo\n"))
+    assert "line 2" in error and "NUL byte" in error
 
 
 def test_huge_settings_work(tmp_path, capsys, monkeypatch):
