@@ -67,11 +67,11 @@ class Pieces:
         self.ends, self.start = tuple(content["ends"]), content["start"]
         self.kept: dict[str, Any] = content.get("kept", {})
         self.is_ours = self.start is None and not (self.ends or self.kept or self.model.normalizer)
-        self.falls_back = "ByteFallback" in str(self.model.decoder)
+        self.falls_back = "ByteFallback" in repr(self.model.decoder)
 
-        added = self.encode([""])[0]  # whatever it puts around every text
-        probe = added and self.model.encode(self.model.id_to_token(added[0]) or "")
-        self.adds_start = bool(probe) and probe.sequence_ids[0] is None  # before it, not after
+        added = self.encode([""])[0]  # whatever it puts before or after every text
+        probe = self.model.encode(self.decode(added))
+        self.adds_start = probe.sequence_ids[:1] == [None]  # its first token is not from the text
         if self.adds_start:
             self.start = added[0]
         elif self.start is None or not 0 <= self.start < self.size:

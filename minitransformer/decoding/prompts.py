@@ -27,13 +27,12 @@ class PromptDecoder(Decoder):
         self.context, self.start = model.config.max_positions, np.array([x[-1] for x in prompts])
         self.keeps_first = keeps_first and self.context > 1
         self.has_slid = any(len(prompt) > self.context for prompt in prompts)
-        rows = [prompt[-self.context : -1] for prompt in prompts]
+        rows = [prompt[-self.context :] for prompt in prompts]
         if self.keeps_first:
-            rows = [
-                row and [prompt[0], *row[1:]] for prompt, row in zip(prompts, rows, strict=True)
-            ]
+            rows = [[prompt[0], *row[1:]] for prompt, row in zip(prompts, rows, strict=True)]
         longest = max(map(len, rows))
-        super().__init__(model, np.array([[NOTHING] * (longest - len(x)) + x for x in rows], int))
+        padded = np.array([[NOTHING] * (longest - len(x)) + x for x in rows], int)
+        super().__init__(model, padded[:, :-1])
 
     @replaceable
     def next_logits(self) -> Tensor:

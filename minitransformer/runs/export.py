@@ -70,8 +70,8 @@ def tokenizer_files(tokenizer: ExactTokenizer, model_type: str) -> dict[str, Any
     given = tokenizer.kept.get("tokenizer_config.json", {})
     kind = str(given.get("tokenizer_class") or model_type).lower().partition("tokenizer")[0]
     special = [token["content"] for token in content["added_tokens"]]
-    settings = {name: token for name, token in ASSUMED.get(kind, {}).items() if token in special}
-    settings |= {"clean_up_tokenization_spaces": False} | given
+    assumed = {name: token for name, token in ASSUMED.get(kind, {}).items() if token in special}
+    settings = {"clean_up_tokenization_spaces": False, **assumed, **given}
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     settings.pop("auto_map", None)  # it names code, which is not exported
     # Otherwise there may be token_type_ids too, whose embeddings GPT-2 would add to the tokens'.

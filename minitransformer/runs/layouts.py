@@ -123,9 +123,7 @@ def from_their_config(theirs: dict[str, Any]) -> tuple[Family, Config]:
     family = FAMILIES[kind]
     for name in as_list(theirs.get("architectures")):
         if str(name).lower() not in (family.architecture.lower(), f"{kind}model"):
-            raise InputError(
-                f"the architecture {name} is not implemented; {family.architecture} is"
-            )
+            raise InputError(f"architecture {name} is not implemented; {family.architecture} is")
     given = {"mlp_bias": False} | theirs | (rope_of(theirs) if kind == "llama" else {})
     given |= {key: theirs[alias] for alias, key in family.aliases.items() if alias in theirs}
 
