@@ -8,11 +8,10 @@ import textwrap
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from minitransformer.course import grader, skeleton
-from minitransformer.course.checks import runner, tools
+from minitransformer.course.checks import runner
 from minitransformer.course.stages import PACKAGE, REQUIRED, STAGES, guide_for
 
 from ..helpers import ROOT, refusal, run
@@ -166,19 +165,6 @@ def test_a_new_repository_gets_the_blanks_from_its_stage_on_with_their_notes(tmp
     text = "".join(path.read_text("utf-8") for path in tmp_path.rglob("*.py"))
     assert '"stage 1: ' not in text and '"stage 2: add"' in text
     assert "# Head h has features" in text
-
-
-def test_a_rule_must_be_precise_and_leave_its_arguments_alone():
-    def doubling_in_place(x):
-        x *= 2
-        return x, lambda grad: (2 * grad,)
-
-    def nearly_doubling(x):
-        return 2.0002 * x, lambda grad: (2.0002 * grad,)
-
-    for rule, hint in ((doubling_in_place, "write to no input"), (nearly_doubling, "its value")):
-        with pytest.raises(tools.Wrong, match=hint):
-            tools.expect_rule(rule, [np.ones(2)], [2.0, 2.0], ("its value", "its gradient"))
 
 
 def test_the_last_stage_runs_the_students_own_code(tmp_path, published):

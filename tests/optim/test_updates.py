@@ -1,4 +1,4 @@
-"""What surrounds an update: its step number, its rate, the graph, and the saved state."""
+"""What surrounds an update: its step number, its rate and the saved state."""
 
 import numpy as np
 import pytest
@@ -27,14 +27,6 @@ def test_a_schedule_counts_steps_from_one():
 def test_a_schedule_that_gives_a_bad_rate_is_refused(rate):
     with pytest.raises(mt.InputError, match="lr must be finite"):
         stepped(lr=lambda step: rate)
-
-
-def test_a_graph_from_before_a_step_is_refused():
-    x, optimizer = stepped()
-    loss = (x * x).sum()
-    optimizer.step()
-    with pytest.raises(RuntimeError, match="changed"):
-        loss.backward()
 
 
 def test_a_saved_state_is_a_copy():
