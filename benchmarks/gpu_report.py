@@ -59,7 +59,7 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
         "copy": Stage("Copy task, kernels compiled", 60, ours("copy", *brief)),
         "rules": Stage("Copy task with the rules", 90, ours("copy", "--no-kernels", *brief)),
         "check": Stage("Gradient checks, rules and kernels", 300, ours("check", "--kernels")),
-        "tests": Stage("Device tests", 600, tests + ["tests/test_optim.py"] * rehearses),
+        "tests": Stage("Device tests", 600, tests + ["tests/optim"] * rehearses),
         "tiny": Stage("A step of tiny in fp32", 90, race("tiny", 2048, 20)),
         "base": Stage(
             "A step of base in bf16", 240, race("base", 25000, 10, "--precision", "bf16")

@@ -20,6 +20,7 @@ devices.install_simulator()
 
 # The tests run in several processes, whose BLAS threads would only spin against each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["VECLIB_MAXIMUM_THREADS"] = "1"  # Apple's, which only new processes read
 threadpoolctl.threadpool_limits(1)
 
 settings.register_profile(
@@ -39,6 +40,11 @@ def pytest_cmdline_main(config):
     option = config.option
     if getattr(option, "numprocesses", 0) is None and not hasattr(config, "workerinput"):
         option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
+
+
+def pytest_configure(config):
+    if sys.platform == "darwin":  # on an M4, NumPy gives these warnings for right answers
+        config.addinivalue_line("filterwarnings", "ignore:.* encountered in matmul:RuntimeWarning")
 
 
 def places(*names):

@@ -49,7 +49,7 @@ class Node:
 
 
 def backward(root: Node, grad: Array, keep_graph: bool = False) -> dict[Node, Array]:
-    """Carry `grad` from `root` back through the graph. Returns each leaf's gradient."""
+    """Carry `grad` from `root` back through the graph. Returns the gradients to be kept."""
     nodes = newest_first(root)
     for node in nodes:
         check_usable(node)

@@ -23,7 +23,7 @@ class Cache:
         self.source: dict[Any, list[Array]] = {}  # by owner: arrays that stay the same
 
     def extend(self, owner: Any, *new: Tensor, axis: int = -2) -> list[Tensor]:
-        """All that `owner` has given so far, joined along the length, which is `axis`."""
+        """Append `new` to what is cached for `owner`, along the length `axis`, and return all."""
         for x in new:
             expect(not x.requires_grad, "a cache keeps no gradients; use it under mt.no_grad()")
         pairs = zip(new, self.past.get(owner, [None] * len(new)), strict=True)
@@ -31,7 +31,7 @@ class Cache:
         return [Tensor(x) for x in self.past[owner]]
 
     def once(self, owner: Any, compute: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
-        """Something about the source, which never changes."""
+        """Call `compute` the first time only: the source's memory, or its keys and values."""
         if owner not in self.source:
             self.source[owner] = [x.data for x in compute()]
         return [Tensor(x) for x in self.source[owner]]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 
 from ..data.exact_tokenizers import ExactTokenizer, Missing
-from ..support.errors import InputError
-from . import files, layouts
+from ..support.errors import InputError, log_note
+from . import changed_code, files, layouts
 from .files import as_json
 from .generator import Generator
 from .translator import Translator
@@ -24,7 +23,7 @@ ASSUMED = {
 
 
 def export(loaded: Generator | Translator, out: Path) -> None:
-    if out.exists() and (not out.is_dir() or set(os.listdir(out)) - {".DS_Store"}):
+    if out.exists() and (not out.is_dir() or files.names_in(out)):
         raise InputError(f"{out} is not an empty folder; choose a new --out")
     convert: Any = for_torch if isinstance(loaded, Translator) else for_transformers
     weights, others = convert(loaded)
@@ -46,6 +45,9 @@ def for_torch(loaded: Translator) -> tuple[dict[str, np.ndarray], dict[str, byte
 def for_transformers(loaded: Generator) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
     c, tokenizer, weights = loaded.model.config, loaded.tokenizer, {}
     family, config = layouts.to_their_config(c)
+    changes = changed_code.changes_in(loaded.model)
+    if changed := [name for name in changes if not name.startswith("optim")]:
+        log_note(f"transformers will run the model without your changes to {', '.join(changed)}")
     for name, parameter in loaded.model.named_parameters():
         keys, array = list(layouts.their_names(family, name)), parameter.numpy()
         # Q, K and V, of which the last two may be narrower; or else equal parts.

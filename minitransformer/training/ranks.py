@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ class Ranks:
     def abort(self, status: int) -> None:
         """End every rank, which would otherwise wait for this one for ever."""
         if self.size > 1:
+            time.sleep(0.5)  # mpiexec drops what it has not yet passed on, such as our error
             self.comm.Abort(status)
 
     def own_gpu(self) -> str:
