@@ -75,6 +75,9 @@ cuda_kernels = device_fixture("gpu-kernels")
 def simulator():
     """For a test that reads the device's counts or provokes a fault. A real GPU skips it."""
     with devices.simulated() as simulator:
+        # A card's first use compares the kernels, which no test wants to count.
+        mt.nn.functional.relu(mt.tensor([1.0], device="cuda"))
+        simulator.reset()
         yield simulator
 
 

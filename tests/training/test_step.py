@@ -139,7 +139,6 @@ def test_word_dropout_hides_both_inputs_but_no_target_and_only_in_training():
 
 def test_muon_takes_the_layers_matrices_and_never_waits(simulator):
     with stepping("cuda", optimizer="muon", word_dropout=0.1, clip_norm=1.0) as stepper:
-        mt.nn.functional.relu(stepper.parameters[0])  # a card's first use compares the kernels
         simulator.reset()
         losses = [stepper.step(BATCH, number) for number in range(6)]
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
