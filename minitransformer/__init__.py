@@ -1,8 +1,7 @@
 """The 2017 Transformer on its own small autograd engine, over NumPy and CuPy."""
 
-import functools
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .support import launch  # noqa: F401  (first, since the rest take a moment to load)
 
@@ -18,6 +17,7 @@ from .kernels import use_kernels
 from .models.config import Config
 from .models.language import LanguageModel
 from .models.transformer import Transformer
+from .runs.generation import generate
 from .runs.generator import Generator
 from .runs.translator import Translator
 from .support.errors import InputError
@@ -36,6 +36,7 @@ __all__ = [
     "Translator",
     "checkpoint",
     "concatenate",
+    "generate",
     "grad",
     "gradcheck",
     "hessian",
@@ -50,6 +51,7 @@ __all__ = [
     "optim",
     "stack",
     "tensor",
+    "train",
     "use_kernels",
     "value_and_grad",
     "vjp",
@@ -57,15 +59,24 @@ __all__ = [
 ]
 
 
-def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator | Generator:
+def load(run_dir: str | os.PathLike[str], device: str = "cpu", model: Any = None) -> Any:
     """Open a run folder, a published model's folder, or "hf:OWNER/NAME".
 
-    A translator gives a Translator, and a language model a Generator.
+    A translator gives a Translator, a language model a Generator, and a run of `train` its model.
+    `model` is a class of your own, or an instance to load the weights into.
     """
     from .runs import loading  # here, so that importing the engine needs only NumPy
 
-    return loading.load(run_dir, device)
+    return loading.load(run_dir, device, model)
 
 
-if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
-    __getattr__ = functools.partial(missing_attribute, __name__)
+if TYPE_CHECKING:
+    from .training.own import train
+else:  # so that a type checker still finds a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name != "train":
+            return missing_attribute(__name__, name)
+        from .training.own import train  # likewise
+
+        return train

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import importlib.util
 import os
 import sys
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..runs.stock import STOCK
 from ..support import backend
 from ..support.errors import InputError
 from ..support.fields import flag, kind_of, shown
@@ -21,7 +23,7 @@ Defaults = dict[str, dict[str, Any]]  # the settings of a plain run, and of othe
 FIRST = ("src", "tgt", "pairs", "text", "preset", "steps", "epochs")
 HEADINGS = {
     **dict.fromkeys(["src", "columns"], "data"),
-    **dict.fromkeys(["init", "freeze"], "fine-tuning"),
+    **dict.fromkeys(["init", "freeze", "chat"], "fine-tuning"),
     "seed": "training",
     "optimizer": "optimizer and learning rate",
     "precision": "speed and memory",
@@ -45,8 +47,34 @@ def utf8(argument: str) -> str:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    about = "a run folder, a folder in Hugging Face's layout, or hf:OWNER/NAME"
+    about = "a run folder, a folder in Hugging Face's layout, or hf:OWNER/NAME[@REVISION]"
     parser.add_argument("model", metavar="MODEL", help=about)
+    add_own_class(parser)
+
+
+def add_own_class(parser: argparse.ArgumentParser) -> None:
+    about = "your subclass of Transformer or LanguageModel; this runs the file"
+    group = parser.add_argument_group("your own class")
+    group.add_argument("--model", dest="own_class", metavar="FILE.py:CLASS", help=about)
+
+
+def own_class(args: argparse.Namespace) -> type | None:
+    """The class that --model names. Only this flag ever makes a command run a user's code."""
+    if args.own_class is None:
+        return None
+    path, _, name = args.own_class.rpartition(":")
+    if not path.endswith(".py") or not name.isidentifier():
+        raise InputError(f"--model must be like FILE.py:CLASS, not {args.own_class}")
+    if not os.path.isfile(path):
+        raise InputError(f"{path} is missing")
+    sys.path.append(os.path.dirname(os.path.abspath(path)))  # it may import its neighbours
+    spec: Any = importlib.util.spec_from_file_location("your_model", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    kind = getattr(module, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, STOCK)):
+        raise InputError(f"{path} has no subclass of Transformer or LanguageModel named {name}")
+    return kind
 
 
 def add_command(commands: Any, name: str, about: str | None) -> argparse.ArgumentParser:

@@ -15,7 +15,7 @@ from .common import add_device, add_settings, given, note, pick_device
 PRESETS = ("toy", "annotated")
 MOST_SEQUENCES = 2_000_000  # a longer run goes over them again
 ABOUT_TEXT = {*settings.FOR_PAIRS, *settings.FOR_TEXT, *LANGUAGE_ONLY} - {"encoder_layers"}
-ABOUT_TEXT |= {"vocab_size", "epochs", "batch_tokens", "preset", "init"}
+ABOUT_TEXT |= {"vocab_size", "epochs", "batch_tokens", "preset", "init", "tokenizer"}
 FIELDS = [field for field in settings.FIELDS if field.name not in ABOUT_TEXT]
 
 

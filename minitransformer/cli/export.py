@@ -1,11 +1,9 @@
 """Write a model for PyTorch: a folder that transformers loads, or a translator's state dict."""
 
 import argparse
-from pathlib import Path
 
 from ..runs import loading
-from ..runs.export import export
-from .common import add_model, note
+from .common import add_model, note, own_class
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,5 +12,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    export(loading.load(args.model), Path(args.out))
+    loading.load_with_tokenizer(args.model, "cpu", own_class(args)).export(args.out)
     note(f"wrote {args.out}")

@@ -6,10 +6,17 @@ import re
 from typing import Any
 
 from ..models.config import LANGUAGE_ONLY
-from ..runs import loading
+from ..runs import files, loading
 from ..runs.folder import VALID, Folder
+from ..runs.formats import LANGUAGE_TASKS, OWN_TASK
 from ..runs.generator import Generator
-from .common import add_model
+from .common import add_model, own_class
+
+KINDS = dict.fromkeys(LANGUAGE_TASKS, "language model") | {OWN_TASK: "your own"}
+UNUSED = {
+    "language model": ("src_vocab_size", "pad_id", "encoder_layers"),
+    "translator": LANGUAGE_ONLY,
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,19 +24,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    loaded = loading.load(args.model)
-    model, is_language = loaded.model, isinstance(loaded, Generator)
-    unused = ("src_vocab_size", "pad_id", "encoder_layers") if is_language else LANGUAGE_ONLY
-    settings = dataclasses.asdict(model.config).items()
-    facts = {
-        "kind": "language model" if is_language else "translator",
-        "parameters": sum(x.size for x in model.parameters()),
-        "tokenizer": getattr(type(loaded.tokenizer), "kind", "none"),
-        **{name: value for name, value in settings if name not in unused and value is not None},
-    }
-    if (folder := Folder(args.model)).config.exists() and not loading.is_published(folder.path):
+    folder, kind, own = Folder(args.model), own_class(args), loading.own_run(args.model)
+    if own and (kind is None or own.task == OWN_TASK):  # the files say enough, without the class
+        weights, config, tokenizer = files.read_arrays(folder.model)[0], own.model, own.tokenizer
+        facts = {"kind": KINDS.get(own.task, "translator"), **own.own}
+    else:
+        loaded = loading.load(args.model, given=kind)
+        weights, config = dict(loaded.model.named_parameters()), loaded.model.config
+        tokenizer = getattr(type(loaded.tokenizer), "kind", "none")
+        facts = {"kind": "language model" if isinstance(loaded, Generator) else "translator"}
+        facts |= own.own if own else {"parameters": sum(x.size for x in weights.values())}
+    facts["tokenizer"] = tokenizer
+    settings, unused = dataclasses.asdict(config) if config else {}, UNUSED.get(facts["kind"], ())
+    facts |= {name: x for name, x in settings.items() if name not in unused and x is not None}
+    if folder.config.exists() and not loading.is_published(folder.path):
         facts |= training_of(folder)
-    for name, weight in model.named_parameters():  # as --freeze takes them
+    for name, weight in weights.items():  # as --freeze takes them
         facts[re.sub(r"\.\d+\.", ".*.", name)] = "x".join(map(str, weight.shape))
     for name, value in facts.items():
         print(name, value)

@@ -5,10 +5,9 @@ import inspect
 
 from ..explain import plots
 from ..runs import loading
-from ..runs.folder import Folder
 from ..support.errors import InputError
 from ..support.fields import flag
-from .common import add_command, add_device, note, pick_device, utf8
+from .common import add_command, add_device, add_own_class, note, own_class, pick_device, utf8
 
 # These need no run. Their help is their docstring, and their flags are their parameters.
 DIAGRAMS = (plots.positions, plots.masks, plots.schedule, plots.smoothing)
@@ -36,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     attention.add_argument("--text", required=True, type=utf8, help="the text to read or translate")
     about = "which attention to draw (default: cross; a language model has only decoder)"
     attention.add_argument("--kind", choices=list(plots.KINDS), help=about)
+    add_own_class(attention)
     add_device(attention)
     training = add("training", "The loss, validation score and learning rate of runs.")
     training.add_argument("dirs", metavar="DIR", nargs="+", help="a run folder")
@@ -48,9 +48,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.picture == "attention":
-        figure = plots.attention(loading.load(args.dir, pick_device(args)), args.text, args.kind)
+        loaded = loading.load_with_tokenizer(args.dir, pick_device(args), own_class(args))
+        figure = plots.attention(loaded, args.text, args.kind)
     elif args.picture == "training":
-        figure = plots.training({path: Folder(path).read_metrics() for path in args.dirs})
+        figure = plots.plot_training(*args.dirs)
     else:
         options = {key: value for key, value in vars(args).items() if key in OPTIONS}
         for key, value in options.items():

@@ -7,7 +7,7 @@ import numpy as np
 from ..data import running_text, text
 from ..runs import loading
 from ..support.errors import InputError
-from .common import add_device, add_files, add_model, pick_device
+from .common import add_device, add_files, add_model, own_class, pick_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +26,13 @@ def run(args: argparse.Namespace) -> None:
     if args.text:
         texts = [running_text.read_text([path]).rstrip("\n") for path in args.text]
         lines = [line for each in texts for line in each.split("\n")] if args.per_line else texts
-        scores = loading.load_generator(args.model, pick_device(args)).score(lines)
+        generator = loading.load_generator(args.model, pick_device(args), own_class(args))
+        scores = generator.score(lines)
     else:
         pairs = text.read_parallel(args.src, args.tgt)
         sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
-        scores = loading.load_translator(args.model, pick_device(args)).score(sources, targets)
+        translator = loading.load_translator(args.model, pick_device(args), own_class(args))
+        scores = translator.score(sources, targets)
     if not sum(map(len, scores)):
         raise InputError(f"{(args.text or args.src)[0]} holds no text")
     for number, line in enumerate(scores if args.per_line else [], 1):

@@ -1,10 +1,19 @@
-"""Train a translator on aligned text, or a language model on running text."""
+"""Train a translator on aligned text, or a language model on running text or on answers."""
 
 import argparse
 
 from ..runs import settings
 from ..training import loop
-from .common import add_device, add_files, add_settings, given, note, pick_device
+from .common import (
+    add_device,
+    add_files,
+    add_own_class,
+    add_settings,
+    given,
+    note,
+    own_class,
+    pick_device,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the run folder to write")
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
     add_files(parser, "--config", "read settings from a TOML file, which flags override")
+    add_own_class(parser)
     add_device(parser)
     defaults = {"": settings.defaults_for({}), "--text": settings.defaults_for({"text": "-"})}
     add_settings(parser, settings.FIELDS, defaults)
@@ -21,4 +31,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     paths = args.config if args.config and args.ranks.rank == 0 else []
     chosen = settings.merge(*map(settings.read_toml, paths), given(args, settings.FIELDS))
-    loop.train(args.out, chosen, pick_device(args), note, args.resume, args.ranks)
+    kind, device = own_class(args), pick_device(args)
+    loop.train(args.out, chosen, device, note, args.resume, args.ranks, kind=kind)

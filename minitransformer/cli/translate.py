@@ -13,7 +13,16 @@ from ..data import text
 from ..runs import loading
 from ..runs.translator import Search, Translator, cut_note, encode_lines
 from ..support.errors import InputError
-from .common import add_device, add_fields, add_files, given, note, pick_device
+from .common import (
+    add_device,
+    add_fields,
+    add_files,
+    add_own_class,
+    given,
+    note,
+    own_class,
+    pick_device,
+)
 
 FIELDS = dataclasses.fields(Search)
 CHUNK = 2000  # lines translated at one time
@@ -30,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def add_search(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The length penalty is ((offset + length) / (offset + 1))^alpha."
     parser.add_argument("dir", metavar="DIR", help="a translator's run folder")
+    add_own_class(parser)
     add_fields(parser.add_argument_group("search"), FIELDS, {"": vars(Search())})
     add_device(parser)
 
@@ -37,7 +47,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def loaded(args: argparse.Namespace) -> Iterator[Translator]:
     """The run's translator. One note, at the end, counts the lines that it cut."""
-    translator = loading.load_translator(args.dir, pick_device(args))
+    translator = loading.load_translator(args.dir, pick_device(args), own_class(args))
     translator.note = lambda _: None
     yield translator
     if translator.cut_lines:

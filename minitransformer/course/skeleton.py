@@ -11,7 +11,7 @@ from .stages import PACKAGE, STAGES, check_number
 
 SOURCE = Path(__file__).parents[1]
 FOLDERS = ("support", "autograd", "nn", "models", "optim", "decoding")
-NOT_NEEDED = {"support/launch.py", "support/packing.py", "support/workers.py"}
+NOT_NEEDED = {"support/launch.py", "support/packing.py"}
 INIT = '''"""Your own engine, and the Transformer on it. README.md says what to write."""
 
 from . import nn, optim

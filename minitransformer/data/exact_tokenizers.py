@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..support.errors import InputError, rephrased, require
-from .text import valid
+from .encoding import Encoder
 
 BYTE = re.compile("<0x[0-9A-F]{2}>")  # how a byte-fallback tokenizer spells what has no piece
 
 
-class Characters:
+class Characters(Encoder):
     """One token for each character. `saved` is the list of them, in JSON."""
 
-    kind, ends, adds_start, is_ours = "characters", (), False, True
+    kind, adds_start, is_ours = "characters", False, True
+    ends: tuple[int, ...] = ()
 
     def __init__(self, saved: bytes) -> None:
         self.saved, self.characters = saved, json.loads(saved)
@@ -29,15 +30,17 @@ class Characters:
             raise InputError("the text must have at least two different characters")
         return cls(json.dumps(characters).encode())
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
+    def encode_one(self, text: str) -> list[int]:
         try:
-            return [[self.ids[character] for character in valid(text)] for text in texts]
+            return [self.ids[character] for character in text]
         except KeyError as error:
             unseen = f"{error.args[0]!r} (U+{ord(error.args[0]):04X})"
             raise InputError(f"the model never saw the character {unseen}") from None
 
+    encode_alone = encode_one
+
     def decode(self, ids: Sequence[int]) -> str:
-        return "".join(self.characters[i] for i in ids)
+        return "".join(self.characters[i] for i in self.checked(ids))
 
     def to_json(self) -> str:
         """The same tokenizer, as a tokenizer.json."""
@@ -47,7 +50,7 @@ class Characters:
         return json.dumps({"version": "1.0", "added_tokens": [], **parts, "model": model})
 
 
-class Pieces:
+class Pieces(Encoder):
     """A tokenizer.json: a published model's, or a BPE over bytes that we learn.
 
     `saved` is JSON with its text, the token that starts a text, and those that end one. A
@@ -69,7 +72,7 @@ class Pieces:
         self.is_ours = self.start is None and not (self.ends or self.kept or self.model.normalizer)
         self.falls_back = "ByteFallback" in repr(self.model.decoder)
 
-        added = self.encode([""])[0]  # whatever it puts before or after every text
+        added = self.encode("")  # whatever it puts before or after every text
         probe = self.model.encode(self.decode(added))
         self.adds_start = probe.sequence_ids[:1] == [None]  # its first token is not from the text
         if self.adds_start:
@@ -98,17 +101,21 @@ class Pieces:
         model.train_from_iterator(text.splitlines(True), trainer)
         return cls.of(model.to_str())
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        texts = [valid(text) for text in texts]
+    def encode_one(self, text: str, adds_tokens: bool = True) -> list[int]:
         try:
-            return [self.model.encode(text).ids for text in texts]
+            return list(self.model.encode(text, add_special_tokens=adds_tokens).ids)
         except Exception as error:
-            unknown = next((c for c in "".join(texts) if self.model.token_to_id(c) is None), "")
+            unknown = next((c for c in text if self.model.token_to_id(c) is None), "")
             raise InputError(f"the tokenizer cannot read {unknown!r} ({error})") from error
 
+    def encode_alone(self, text: str) -> list[int]:
+        """Without whatever the tokenizer puts around every text."""
+        return self.encode_one(text, adds_tokens=False)
+
     def decode(self, ids: Sequence[int]) -> str:
+        ids = [int(x) for x in ids]  # a model's vocabulary may be padded past its tokenizer's
         if not self.falls_back:
-            return str(self.model.decode(list(ids), skip_special_tokens=False))
+            return str(self.model.decode(ids, skip_special_tokens=False))
         tokens = filter(None, map(self.model.id_to_token, ids))
         return str(self.model.decoder.decode(list(with_whole_characters(tokens))))
 

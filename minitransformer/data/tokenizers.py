@@ -1,12 +1,14 @@
-"""Text to token ids and back. Neither tokenizer adds the start or the end token."""
+"""Text to token ids and back. None of these tokenizers adds the start or the end token."""
 
 import io
 import itertools
+import json
 from collections import Counter
 from collections.abc import Sequence
 
 from ..support.errors import InputError, require
 from ..support.tokens import END, PAD, START, UNKNOWN
+from .encoding import Encoder
 
 # SentencePiece would not learn the characters of a literal "</s>" if that named a token.
 SPECIAL_PIECES = ("⟨pad⟩", "⟨start⟩", "⟨end⟩", "⟨unknown⟩")
@@ -14,19 +16,18 @@ RESERVED = "▅"  # by SentencePiece, which also reads "▁" as a space
 LONGEST_PIECE = 16  # characters
 
 
-class Digits:
+class Digits(Encoder):
     """The copy task's vocabulary: 0 to 9."""
 
     kind, size, saved = "digits", len(SPECIAL_PIECES) + 10, b""
 
-    def encode(self, lines: list[str]) -> list[list[int]]:
-        for line in lines:
-            if other := set(line) - set("0123456789 "):
-                raise InputError(f"a copy model reads only digits, not {min(other)!r}")
-        return [[len(SPECIAL_PIECES) + int(c) for c in line if c != " "] for line in lines]
+    def encode_one(self, text: str) -> list[int]:
+        if other := set(text) - set("0123456789 "):
+            raise InputError(f"a copy model reads only digits, not {min(other)!r}")
+        return [len(SPECIAL_PIECES) + int(c) for c in text if c != " "]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self.pieces(ids))
+        return " ".join(self.pieces(self.checked(ids)))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [(*SPECIAL_PIECES, *"0123456789")[i] for i in ids]
@@ -35,7 +36,33 @@ class Digits:
         return list(line.replace(" ", ""))
 
 
-class Subwords:
+class Letters(Encoder):
+    """One token for each character. `saved` is the list of them, in JSON."""
+
+    kind = "letters"
+
+    def __init__(self, saved: bytes) -> None:
+        self.saved, self.tokens = saved, [*SPECIAL_PIECES, *json.loads(saved)]
+        self.ids, self.size = {x: i for i, x in enumerate(self.tokens)}, len(self.tokens)
+
+    @classmethod
+    def learn(cls, lines: list[str]) -> "Letters":
+        return cls(json.dumps(sorted(set().union(*lines))).encode())
+
+    def encode_one(self, text: str) -> list[int]:
+        return [self.ids.get(character, UNKNOWN) for character in text]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self.pieces(self.checked(ids)))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self.tokens[i] for i in ids]
+
+    def split(self, line: str) -> list[str]:
+        return list(line)
+
+
+class Subwords(Encoder):
     """A SentencePiece BPE, shared by both languages. `saved` is its model file."""
 
     kind = "sentencepiece"
@@ -78,11 +105,11 @@ class Subwords:
         )
         return cls(saved.getvalue())
 
-    def encode(self, lines: list[str]) -> list[list[int]]:
-        return [self.model.encode(line) for line in lines]
+    def encode_one(self, text: str) -> list[int]:
+        return list(self.model.encode(text))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.model.decode(list(ids)))
+        return str(self.model.decode(self.checked(ids)))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [self.model.id_to_piece(int(i)) for i in ids]
@@ -92,4 +119,4 @@ class Subwords:
         return list(self.model.encode(line, out_type=str))
 
 
-Tokenizer = Digits | Subwords
+Tokenizer = Digits | Letters | Subwords

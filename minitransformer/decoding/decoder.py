@@ -73,7 +73,7 @@ class CachedDecoder(Decoder):
 
 
 def can_use_a_cache(model: nn.Module) -> bool:
-    """False if some `forward` on the way does not name `cache`, and so expects whole prefixes."""
+    """False if any `forward` from the model down to attention does not take a `cache`."""
     below = getattr(model, "decoder", model).modules()
     kinds = nn.MultiheadAttention | nn.blocks.Layer | nn.TransformerEncoder | nn.TransformerDecoder
     on_the_way = [module.forward for module in below if isinstance(module, kinds)]

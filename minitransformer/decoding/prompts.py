@@ -1,16 +1,21 @@
 """A language model as search sees it."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from ..autograd.tensor import Tensor
-from ..models.language import LanguageModel
-from ..nn import Cache
+from ..nn import Cache, Module, checks
 from ..support.slots import replaceable
 from .decoder import Decoder
 
 NOTHING = -1  # pads a prefix, on the left, so that every row's next token is in the same column
+
+
+def context_of(model: Module) -> int:
+    """A model that does not say is given all of the text."""
+    return getattr(getattr(model, "config", None), "max_positions", sys.maxsize)
 
 
 class PromptDecoder(Decoder):
@@ -21,10 +26,8 @@ class PromptDecoder(Decoder):
     With `keeps_first`, each row's first token stays: a model may never have seen a text without it.
     """
 
-    def __init__(
-        self, model: LanguageModel, prompts: list[list[int]], keeps_first: bool = False
-    ) -> None:
-        self.context, self.start = model.config.max_positions, np.array([x[-1] for x in prompts])
+    def __init__(self, model: Module, prompts: list[list[int]], keeps_first: bool = False) -> None:
+        self.context, self.start = context_of(model), np.array([x[-1] for x in prompts])
         self.keeps_first = keeps_first and self.context > 1
         self.has_slid = any(len(prompt) > self.context for prompt in prompts)
         rows = [prompt[-self.context :] for prompt in prompts]
@@ -37,7 +40,10 @@ class PromptDecoder(Decoder):
     @replaceable
     def next_logits(self) -> Tensor:
         ids, options = self.inputs()
-        return self.model(ids, **options)[:, -1]
+        shape = getattr(logits := self.model(ids, **options), "shape", ())
+        wanted = "the model must give logits of shape (batch, length, vocabulary)"
+        checks.expect(len(shape) == 3, f"{wanted}, not {shape or type(logits).__name__}")
+        return logits[:, -1]
 
     def inputs(self) -> tuple[np.ndarray, dict[str, Any]]:
         """The ids that the model must now read, and its other arguments."""

@@ -18,6 +18,7 @@ class Sampling:
     top_k: int | None = field(None, "sample from only this many likeliest tokens", least=1)
     top_p: float | None = field(None, "nucleus sampling: the probability to keep", least=0, most=1)
     seed: int | None = field(None, "the random seed, which makes the text repeat", least=0)
+    samples: int = field(1, "continuations of each prompt", least=1, below=2**20)
 
     def __post_init__(self) -> None:
         validate(self)

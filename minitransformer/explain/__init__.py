@@ -3,6 +3,8 @@
 from .drawing import graph, model_graph
 from .modules import attention_weights, summary
 from .observing import NonFiniteError, find_nan, profile
+from .plots import attention as plot_attention
+from .plots import plot_training
 from .tracing import trace
 
 __all__ = [
@@ -11,6 +13,8 @@ __all__ = [
     "find_nan",
     "graph",
     "model_graph",
+    "plot_attention",
+    "plot_training",
     "profile",
     "summary",
     "trace",

@@ -17,6 +17,7 @@ from ..autograd.trees import tree_map
 from ..models.language import LanguageModel
 from ..nn import rules
 from ..nn.module import evaluating
+from ..nn.pattern import Pattern, is_watched
 from ..support import backend
 from ..support.backend import widen
 from ..support.errors import InputError
@@ -47,7 +48,7 @@ def shape_of(value: Any) -> Any:
 def watching(model: nn.Module) -> Iterator[list[Call]]:
     """Yields a list that gains an entry as each module of `model` is called."""
     calls: list[Call] = []
-    paths = {module: path for path, module in model.named_modules()}
+    paths = {x: path for path, x in model.named_modules() if type(x) is not Pattern}
     every_path = list(paths.values())
 
     def watched(module: nn.Module) -> Any:
@@ -118,8 +119,16 @@ def attention_weights(model: nn.Module, *inputs: Any, by_module: bool = False) -
 
         return attend if rule in (rules.attention, rules.masked_softmax, rules.softmax) else rule
 
-    with evaluating(model.modules()), watching(model) as calls, temporarily(observer, observe):
-        model(*inputs)
+    def as_changed(module: nn.Module, inputs: Any, weights: Any) -> None:
+        maps[-1] = (*maps[-1][:2], weights.numpy())
+
+    with contextlib.ExitStack() as stack:
+        for x in kinds:
+            if isinstance(x, nn.MultiheadAttention) and is_watched(x.pattern):
+                stack.enter_context(x.pattern.register_forward_hook(as_changed))
+        calls = stack.enter_context(watching(model))
+        with evaluating(model.modules()), temporarily(observer, observe):
+            model(*inputs)
     if not maps:
         raise InputError(
             "the model computed no attention; it must call nn.MultiheadAttention, "

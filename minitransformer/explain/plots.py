@@ -1,6 +1,7 @@
 """The pictures of `minitransformer plot`. Each function returns a Matplotlib figure."""
 
 import io
+import itertools
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from ..nn.losses import SmoothedTarget
 from ..runs.generator import Generator
 from ..runs.translator import Search, Translator, encode_lines, search_tokens
 from ..support.errors import InputError, log_note, require
+from ..support.fields import check_known
 from ..support.tokens import END, START
 from .modules import attention_weights
 
@@ -21,6 +23,8 @@ KINDS = {
     "decoder": "decoder self-attention",
     "cross": "decoder attending to the source",
 }
+UNITS = {"valid_bleu": "BLEU", "valid_exact": "% exact"}
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}  # of the validation scores
 MOST_TOKENS = 64  # a side; past that, the labels cannot be read
 CJK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei")
 
@@ -53,8 +57,11 @@ def save(figure: Any, path: str, note: Note = log_note) -> None:
 
 def attention(loaded: Generator | Translator, text: str, kind: str | None = None) -> Any:
     """One kind of attention, for every layer and head, as a model reads or translates `text`."""
+    check_known("kind", kind or "cross", KINDS)
     if isinstance(loaded, Translator):
         return while_translating(loaded, text, kind or "cross")
+    if not isinstance(loaded, Generator):
+        raise InputError("give a Translator or a Generator, as mt.load returns")
     if kind not in (None, "decoder"):
         raise InputError(f"a language model has only decoder attention, not {kind}")
     ids = drawable(loaded.encode([text], "text")[0], loaded.model.config.max_positions)
@@ -103,32 +110,55 @@ def curve(records: list[dict[str, Any]], key: str) -> list[list[float]]:
     return [[record[column] for record in records if key in record] for column in ("step", key)]
 
 
+def plot_training(*runs: Any) -> Any:
+    """The curves of run folders, or of what `mt.train` returned, side by side."""
+    from ..runs.folder import Folder  # here, so that importing the engine needs only NumPy
+
+    if not runs:
+        raise InputError("give at least one run")
+    metrics: dict[str, Any] = {}
+    for i, x in enumerate(runs, 1):
+        metrics |= {f"run {i}": x} if isinstance(x, list) else {str(x): Folder(x).read_metrics()}
+    return training(metrics)
+
+
 def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
     """The lines of metrics.jsonl of one run or of several."""
-    figure, ((loss, score, rate),) = grid(1, 3, 11, 3.3, sharex=True)
-    lines, units = [], set()
+    lines, keys = [], {key for records in runs.values() for record in records for key in record}
+    scores = sorted(key for key in keys - {"valid_loss"} if key.startswith("valid_"))
+    figure, (axes,) = grid(1, 3 if scores else 2, 11, 3.3, sharex=True)
+    loss, score, rate = axes[0], axes[1], axes[-1]
     for name, records in runs.items():
         if not records:
             raise InputError(f"{name} has no metrics yet")
         lines += loss.plot(*curve(records, "loss"), lw=1, marker="." if len(records) == 1 else "")
         colour = lines[-1].get_color()
         loss.plot(*curve(records, "valid_loss"), "o", color=colour, markersize=4, mfc="white")
-        for key, label in (("valid_bleu", "BLEU"), ("valid_exact", "% exact")):
+        for key, marker in zip(scores, itertools.cycle(MARKERS)):
             if curve(records, key)[0]:
-                score.plot(*curve(records, key), "o-", color=colour, markersize=4)
-                units.add(label)
+                score.plot(*curve(records, key), marker=marker, color=colour, markersize=4)
         rate.plot(*curve(records, "lr"), color=colour)
-    score.set_ylabel(", or ".join(sorted(units)))
-    score.set_ylim(0, 105 if "% exact" in units else None)
-    score.set_visible(bool(units))
-    titles = ("loss (circles: validation)", "validation score", "learning rate")
-    for axis, title in zip((loss, score, rate), titles, strict=True):
-        axis.set(title=title, xlabel="step")
+    if scores:
+        label_scores(score, scores)
+    for axis, title in ((loss, "loss (circles: validation)"), (rate, "learning rate")):
+        axis.set_title(title)
+    for axis in axes:
+        axis.set_xlabel("step")
         axis.grid(alpha=0.3)
     # Matplotlib would leave out a label that starts with "_", so the texts are set afterwards.
     for text, name in zip(loss.legend(lines, ["run"] * len(runs)).get_texts(), runs, strict=True):
         text.set(text=printable(name), **typed())
     return figure
+
+
+def label_scores(axis: Any, keys: list[str]) -> None:
+    units = [printable(UNITS.get(key, key.removeprefix("valid_"))) for key in keys]
+    if len(units) > 1:
+        units = [f"{MARKERS[x]} {unit}" for unit, x in zip(units, itertools.cycle(MARKERS))]
+    axis.set_ylabel(", ".join(units), **typed())
+    axis.set_title("validation score")
+    if set(keys) <= set(UNITS):
+        axis.set_ylim(0, 105 if "valid_exact" in keys else None)
 
 
 def positions(length: int = 100, d_model: int = 64) -> Any:

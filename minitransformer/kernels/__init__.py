@@ -9,10 +9,10 @@ import functools
 from contextvars import ContextVar
 from typing import Any
 
-from .. import nn
+from .. import nn, optim
 from ..support.backend import Array, on_gpu
 from ..support.slots import TWINS
-from . import cpu, cuda, layers, models, vetting
+from . import cpu, cuda, layers, models, optimizers, vetting
 from .cpu import folding
 from .guard import STOCK, allows_twins, enabled
 from .guard import use_kernels as use_kernels
@@ -27,6 +27,7 @@ METHODS: dict[str, tuple[Any, Any]] = {
     "GroupedAttention.forward": (layers.packed_attention, [nn.llama.GroupedAttention, nn.Mask]),
     "Transformer.loss": (models.translation_loss, STOCK),
     "LanguageModel.loss": (models.language_loss, STOCK),
+    "Optimizer.update_all": (optimizers.adam_together, [optim.Adam]),
     "CachedDecoder.next_logits": (folding.next_logits, CLASSES),
     "PromptDecoder.next_logits": (models.last_logits, CLASSES),
 }

@@ -19,7 +19,7 @@ from typing import Any
 from .. import nn, optim  # noqa: F401
 from ..autograd.tensor import depth
 from ..decoding import beam, greedy, prompts, sampling  # noqa: F401  (so that they are watched)
-from ..models import transformer  # noqa: F401
+from ..models import language, transformer  # noqa: F401
 from ..support.errors import log_note
 from ..support.modes import Mode, temporarily
 from ..support.workers import is_debugging
@@ -30,7 +30,7 @@ WATCHED = [
     *(f"autograd.{x}" for x in ("graph", "rules", "tensor")),
     *(f"nn.{x}" for x in ("rules", "activations", "functional", "losses", "masks", "positions")),
     *(f"nn.{x}" for x in ("module", "layers", "attention", "blocks", "cache", "llama", "checks")),
-    *("models.transformer", "models.language", "optim.rules", "optim.optimizers"),
+    *("nn.pattern", "models.transformer", "models.language", "optim.rules", "optim.optimizers"),
     *("optim.schedules", "decoding.decoder", "decoding.greedy", "decoding.prompts"),
     *("decoding.beam", "support.streams", "support.backend"),
 ]
@@ -149,4 +149,4 @@ def is_stock(module: Any) -> bool:
 
 def can_skip(*modules: Any) -> bool:
     """Whether a twin may do these modules' work without calling them."""
-    return all(is_stock(module) and not module.forward_hooks for module in modules)
+    return all(is_stock(x) and not (x.forward_hooks or x.forward_pre_hooks) for x in modules)

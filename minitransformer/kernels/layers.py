@@ -10,6 +10,7 @@ from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply
 from ..nn import checks, llama, rules
 from ..nn import functional as F
+from ..nn.pattern import is_watched
 from ..support.backend import Array, on_device_of
 from ..support.slots import replaceable
 from . import cpu
@@ -37,9 +38,9 @@ def packed_attention(
     """One product makes Q, K and V side by side, and a kernel reads the heads where they lie."""
     is_grouped, d = type(layer) is llama.GroupedAttention, layer.embed_dim
     is_usual = key is None and value is None and getattr(mask, "positions", None) is None
-    if not (is_stock(layer) and isinstance(cache, nn.Cache | None)) or (
-        is_grouped and not is_usual
-    ):
+    if not is_stock(layer) or is_watched(layer.pattern) or not isinstance(cache, nn.Cache | None):
+        return NotImplemented
+    if is_grouped and not is_usual:
         return NotImplemented
     if key is None and value is None and type(query) is Tensor and query.shape[2:] == (d,):
         key = value = query

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..autograd.tensor import Tensor, apply
 from ..decoding.prompts import PromptDecoder
+from ..models.language import only_counted
 from ..nn import checks
 from ..nn import functional as F
 from ..nn.layers import Linear
@@ -23,15 +24,18 @@ def translation_loss(
     return loss_of(states, model.generator, targets, smoothing, model.config.pad_id)
 
 
-def language_loss(model: Any, ids: Any, targets: Any, smoothing: float = 0.0) -> Any:
+def language_loss(
+    model: Any, ids: Any, targets: Any, smoothing: float = 0.0, counted: Any = None
+) -> Any:
     if not has_a_plain_generator(model):
         return NotImplemented
-    return loss_of(model.final_states(ids, None, None), model.generator, targets, smoothing, None)
+    states, targets = only_counted(model.final_states(ids, None, None), targets, counted)
+    return loss_of(states, model.generator, targets, smoothing, None)
 
 
 def has_a_plain_generator(model: Any) -> bool:
-    generator = model.generator
-    return can_skip(model, generator) and type(generator) is Linear and generator.bias is None
+    generator: Any = getattr(model, "generator", None)
+    return type(generator) is Linear and generator.bias is None and can_skip(model, generator)
 
 
 def loss_of(

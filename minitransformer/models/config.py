@@ -8,7 +8,7 @@ from ..support.fields import check_known, count, field, fraction, validate
 
 ACTIVATIONS = ("relu", "gelu_tanh", "gelu", "silu")
 TIES = ("all", "target", "none")
-POSITIONS = ("sinusoidal", "learned", "rotary")
+POSITIONS = ("sinusoidal", "learned", "rotary", "none")
 
 
 @dataclass(frozen=True, kw_only=True)

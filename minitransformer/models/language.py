@@ -52,9 +52,13 @@ class LanguageModel(nn.Module):
         return self.norm(x) if self.norm else x
 
     @replaceable
-    def loss(self, ids: Any, targets: Any, smoothing: float = 0.0) -> Tensor:
-        """The mean of −log p(target), in nats. With no smoothing, KL is the cross-entropy."""
-        return F.label_smoothed_kl(self(ids), targets, smoothing, pad_id=None)
+    def loss(self, ids: Any, targets: Any, smoothing: float = 0.0, counted: Any = None) -> Tensor:
+        """The mean of −log p(target), in nats. With no smoothing, KL is the cross-entropy.
+
+        `counted` is True at the targets that count, such as an answer's and not its prompt's.
+        """
+        logits, targets = only_counted(self(ids), targets, counted)
+        return F.label_smoothed_kl(logits, targets, smoothing, pad_id=None)
 
     def embed(self, ids: np.ndarray, places: np.ndarray) -> Tensor:
         """Rotary positions add nothing here: attention applies them."""
@@ -66,6 +70,15 @@ class LanguageModel(nn.Module):
             x = x * math.sqrt(c.d_model) + where
         rate = c.dropout if c.embedding_dropout is None else c.embedding_dropout
         return F.dropout(x, rate, self.training)
+
+
+def only_counted(x: Tensor, targets: Any, counted: Any) -> tuple[Tensor, Any]:
+    if counted is None:
+        return x, targets
+    targets = checks.batch_of_ids(targets)
+    counted = checks.real_tokens(counted, targets, "counted")
+    checks.expect(counted.any(), "counted is False everywhere, so there is no loss")
+    return x[np.nonzero(counted)], targets[counted]
 
 
 def layer_of(c: Config) -> nn.Module:

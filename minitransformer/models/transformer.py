@@ -78,10 +78,10 @@ class Transformer(nn.Module):
         x = table(ids[:, start:]) * math.sqrt(c.d_model)
         places = positions.token_positions(ids != c.pad_id)[:, start:]
         if self.positions:
-            where = self.positions(checks.learned_positions(places, c.max_positions))
-        else:
-            where = tensor(positions.sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
-        return F.dropout(x + where, c.dropout, self.training)
+            x = x + self.positions(checks.learned_positions(places, c.max_positions))
+        elif c.positions == "sinusoidal":
+            x = x + tensor(positions.sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
+        return F.dropout(x, c.dropout, self.training)
 
     def self_attention_mask(self, ids: Any, causal: bool, start: int = 0) -> nn.Mask:
         real = masks.padding_mask(checks.batch_of_ids(ids), self.config.pad_id)[:, 0, 0]

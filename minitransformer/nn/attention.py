@@ -11,6 +11,7 @@ from . import functional as F
 from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
 from .module import Module, initialise
+from .pattern import Pattern, is_watched
 
 Q, K, V = range(3)
 
@@ -20,6 +21,8 @@ class MultiheadAttention(Module):
 
     As in PyTorch, the projections for Q, K and V are stacked in one matrix.
     """
+
+    pattern: Any = None
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class MultiheadAttention(Module):
         self.in_proj_weight = zeros(3 * embed_dim, embed_dim)
         self.in_proj_bias = zeros(3 * embed_dim) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias)
+        self.pattern = Pattern()  # a hook here sees the attention weights
         initialise(self)
 
     def reset_parameters(self) -> None:
@@ -66,7 +70,11 @@ class MultiheadAttention(Module):
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Any) -> Tensor:
         """Attention in each head. Then the heads are put side by side, and projected."""
         mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
-        heads = F.scaled_dot_product_attention(q, k, v, mask, self.dropout * self.training)
+        rate = self.dropout * self.training
+        if is_watched(self.pattern):
+            heads = F.dropout(self.pattern(F.weights_in_graph(q, k, mask)), rate) @ v
+        else:
+            heads = F.scaled_dot_product_attention(q, k, v, mask, rate)
         return self.out_proj(rules.merge_heads(heads))
 
     def project(self, x: Tensor, part: int) -> Tensor:

@@ -163,10 +163,15 @@ def scaled_dot_product_attention(
     mask = replace(mask, after=0) if is_causal else mask
     q = q if scale is None else q * (scale * math.sqrt(q.shape[-1]))
     if isinstance(mask.array, Tensor):  # it needs a gradient, so its sum must be in the graph
-        scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
-        scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
-        return dropout(apply(rules.masked_softmax, scores), dropout_p) @ v
+        return dropout(weights_in_graph(q, k, mask), dropout_p) @ v
     return apply(rules.attention, q, k, v, mask=mask, **dropout_options(dropout_p))
+
+
+def weights_in_graph(q: Tensor, k: Tensor, mask: Any) -> Tensor:
+    """Attention's weights as a Tensor: (..., queries, keys)."""
+    scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
+    scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
+    return apply(rules.masked_softmax, scores)
 
 
 def dropout_options(p: float, training: bool = True) -> dict[str, Any]:

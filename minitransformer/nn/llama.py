@@ -75,7 +75,7 @@ class GroupedAttention(MultiheadAttention):
         rows = self.embed_dim + 2 * kv_heads * self.d_k
         self.in_proj_weight = zeros(rows, self.embed_dim)
         self.in_proj_bias = None if plain.in_proj_bias is None else zeros(rows)
-        self.out_proj = plain.out_proj
+        self.out_proj, self.pattern = plain.out_proj, plain.pattern
         initialise(self)
 
     def reset_parameters(self) -> None:

@@ -41,7 +41,8 @@ class Parameter(Tensor):
 class Callee(Protocol[In, Out]):
     """Tells a type checker that a module's call has the signature of its `forward`."""
 
-    forward_hooks: tuple[Hook, ...]
+    forward_pre_hooks: tuple[Handle, ...]
+    forward_hooks: tuple[Handle, ...]
 
     def forward(self, *args: In.args, **kwargs: In.kwargs) -> Out: ...
 
@@ -50,13 +51,16 @@ class Module:
     """A function with parameters. Subclasses set attributes and define `forward`."""
 
     training = True
-    forward_hooks: tuple[Hook, ...] = ()
+    forward_pre_hooks: tuple[Handle, ...] = ()
+    forward_hooks: tuple[Handle, ...] = ()
     buffer_names: Mapping[str, bool] = {}  # and whether each is saved
 
     def __call__(self: Callee[In, Out], *args: In.args, **kwargs: In.kwargs) -> Out:
+        for hook in self.forward_pre_hooks:
+            args, kwargs = hook.before(self, args, kwargs)
         out = self.forward(*args, **checks.keywords_for(self.forward, kwargs))
         for hook in self.forward_hooks:
-            out = out if (changed := hook(self, args, out)) is None else changed
+            out = hook.after(self, args, kwargs, out)
         return out
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -116,10 +120,17 @@ class Module:
             value = tensor(value, device=backend.device_of(value))
         object.__setattr__(self, name, value)
 
-    def register_forward_hook(self, hook: Hook) -> Handle:
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
+        """Run `hook(module, inputs)` before each call. It may return new inputs."""
+        return Handle(self, "forward_pre_hooks", hook, with_kwargs, prepend)
+
+    def register_forward_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
         """Run `hook(module, inputs, output)` after each call. It may return a new output."""
-        self.forward_hooks = (*self.forward_hooks, handle := Handle(self, hook))
-        return handle
+        return Handle(self, "forward_hooks", hook, with_kwargs, prepend)
 
     def register_buffer(self, name: str, value: Any, persistent: bool = True) -> None:
         """A Tensor that moves with the module and, if persistent, is saved, but is not trained."""
@@ -220,7 +231,7 @@ def walk(prefix: str, holder: Any, above: tuple[int, ...]) -> Iterator[tuple[str
     items = vars(holder) if isinstance(holder, Module) else holder
     above = (*above, id(holder))
     for key, item in items.items() if isinstance(items, dict) else enumerate(items):
-        if id(item) in above or key == "forward_hooks":
+        if id(item) in above:
             continue
         if isinstance(item, Parameter | Module):
             yield f"{prefix}{key}", item

@@ -4,11 +4,12 @@ import functools
 from typing import TYPE_CHECKING
 
 from ..autograd.torch_hints import missing_attribute
-from .optimizers import SGD, Adam, AdamW
+from .muon import Muon
+from .optimizers import SGD, Adam, AdamW, Optimizer
 from .rules import adam as adam
 from .schedules import cosine_rate, noam_rate
 
-__all__ = ["SGD", "Adam", "AdamW", "cosine_rate", "noam_rate"]
+__all__ = ["SGD", "Adam", "AdamW", "Muon", "Optimizer", "cosine_rate", "noam_rate"]
 
 
 if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name

@@ -14,6 +14,7 @@ from ..support.errors import InputError
 
 Rate = float | Callable[[int], float]
 Params = Iterable[Tensor] | Iterable[dict[str, Any]]
+State = dict[str, Any]  # one parameter's
 
 
 def groups_of(params: Params) -> dict[Tensor, dict[str, Any]]:
@@ -41,9 +42,11 @@ def check_numbers(settings: dict[str, Any]) -> None:
             at_least_zero(name, value)
 
 
-def parse_state(
-    saved: Mapping[str, Any], parameters: list[Tensor], averages: tuple[str, ...]
-) -> tuple[int, dict[Tensor, dict[str, Any]]]:
+def check_in_place(returned: Any) -> None:
+    expect(returned is None, "update must change the weight in place, as in `weight -= step`")
+
+
+def parse_state(saved: Mapping[str, Any], optimizer: Any) -> tuple[int, dict[Tensor, State]]:
     """The inverse of `state_dict`. A parameter that was never updated has no state."""
     arrays = {name: backend.from_anywhere(raw(value)) for name, value in saved.items()}
 
@@ -54,13 +57,23 @@ def parse_state(
         return array
 
     steps, state = int(take("steps", ())), {}
-    for i, x in enumerate(parameters):
+    averages = optimizer.averages
+    is_ours = optimizer.update.__module__.startswith(f"{__package__}.")
+    for i, x in enumerate(optimizer.groups):
         if f"{i}.step" in arrays:
             dtype = np.float32 if backend.is_half(x) else x.dtype
             own: dict[str, Any] = {"step": int(take(f"{i}.step", ()))}
             state[x] = own | {name: take(f"{i}.{name}", x.shape).astype(dtype) for name in averages}
+            # Anyone else's update may keep more: numbers, or arrays of any shape.
+            for key in [] if is_ours else [key for key in arrays if key.startswith(f"{i}.")]:
+                state[x][key.partition(".")[2]] = as_kept(arrays.pop(key), x)
     expect(not arrays, f"the optimizer's state has unexpected keys: {', '.join(arrays)}")
     return steps, state
+
+
+def as_kept(array: np.ndarray, parameter: Tensor) -> Any:
+    is_number = array.ndim == 0 and array.dtype in (bool, int, float)
+    return array.item() if is_number else backend.on_device_of(parameter, array.copy())
 
 
 def not_finite(parameters: list[Tensor]) -> InputError:

@@ -46,17 +46,19 @@ def seams_of(model: nn.Module) -> dict[str, list[int]]:
 
 
 class Muon(AdamW):
-    """`matrices` has the weights that Muon updates, and AdamW has the rest.
+    """`matrices` has the weights that Muon updates, by default all that have two axes.
 
-    A weight may be a stack of matrices, such as Q, K and V. So for each, `matrices` says where
-    to cut it, as `np.split` takes that: a number of equal parts, or a list of rows.
+    AdamW has the rest. A weight may be a stack of matrices, such as Q, K and V. So `matrices` may
+    map each to its cuts, as `np.split` takes them: a number of parts, or a list of rows.
     """
 
-    def __init__(self, *arguments: Any, matrices: dict[Tensor, Any], **options: Any) -> None:
+    def __init__(self, *arguments: Any, matrices: Any = None, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.matrices = matrices
+        matrices = [x for x in self.groups if x.ndim == 2] if matrices is None else matrices
+        self.matrices = matrices if isinstance(matrices, dict) else dict.fromkeys(matrices, 1)
+        nn.checks.expect(all(x.ndim == 2 for x in self.matrices), "a matrix must have two axes")
 
-    def update(
+    def update_all(
         self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
     ) -> None:
         def update_matrix(i: int) -> None:
@@ -75,4 +77,4 @@ class Muon(AdamW):
             row for row in zip(live, rates, decays, strict=True) if row[0] not in self.matrices
         ]:
             live, rates, decays = map(list, zip(*rest, strict=True))
-            super().update(live, rates, decays, scale)
+            super().update_all(live, rates, decays, scale)

@@ -8,13 +8,15 @@ import numpy as np
 from ..autograd.tensor import Tensor
 from ..nn.checks import at_least_zero, expect
 from ..support.backend import Array, on_device_of, to_numpy, widen
+from ..support.slots import replaceable
 from . import bookkeeping, rules
-from .bookkeeping import Params, Rate
+from .bookkeeping import Params, Rate, State
 
 
 class Optimizer:
     """What all optimizers share: parameters, their rates, clipping, and a state to save.
 
+    A subclass writes `update`, and names in `averages` the arrays that it keeps.
     `params` holds Tensors, or groups such as {"params": [...], "lr": 0.01}. A rate is a
     number or a function of the step. `max_grad_norm` clips the norm of all gradients together.
     """
@@ -23,14 +25,18 @@ class Optimizer:
     checks_gradients = True  # whether a clipped norm that is not finite is an error
 
     def __init__(
-        self, params: Params, lr: Rate, weight_decay: float, max_grad_norm: float | None
+        self,
+        params: Params,
+        lr: Rate,
+        weight_decay: float = 0.0,
+        max_grad_norm: float | None = None,
     ) -> None:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
         self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
         for settings in ({"lr": lr, "weight_decay": weight_decay}, *self.groups.values()):
             bookkeeping.check_numbers(settings)
-        self.state: dict[Tensor, dict[str, Any]] = {}
+        self.state: dict[Tensor, State] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
 
@@ -45,16 +51,22 @@ class Optimizer:
         rates = [self.value_of("lr", parameter) for parameter in live]
         decays = [self.value_of("weight_decay", parameter) for parameter in live]
         if live:
-            self.update(live, rates, decays, self.clip_scale(live))
+            self.update_all(live, rates, decays, self.clip_scale(live))
         self.steps += 1
         for parameter in live:
             parameter.mark_written()
 
-    def update(
+    @replaceable
+    def update_all(
         self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
     ) -> None:
-        """Change the weights, from their gradients times `scale`."""
-        raise NotImplementedError
+        for x, lr, decay in zip(live, rates, decays, strict=True):
+            grad = x.grad if self.max_grad_norm is None else x.grad * scale
+            bookkeeping.check_in_place(self.update(x.data, grad, self.advance(x), lr, decay))
+
+    def update(self, weight: Array, grad: Array, state: State, lr: float, decay: float) -> Any:
+        """Change one parameter's array in place. `state` has its "step", and its averages."""
+        raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def value_of(self, name: str, parameter: Tensor) -> float:
         """The rate or the decay for the coming step: its group's, or else the optimizer's."""
@@ -70,7 +82,7 @@ class Optimizer:
             raise bookkeeping.not_finite(list(self.groups))
         return np.minimum(self.max_grad_norm / (norm + 1e-6), 1.0)
 
-    def advance(self, parameter: Tensor) -> dict[str, Any]:
+    def advance(self, parameter: Tensor) -> State:
         """Count one more update of this parameter, and return its averages, which start at 0."""
         state = self.state.setdefault(parameter, {"step": 0})
         state["step"] += 1
@@ -90,7 +102,7 @@ class Optimizer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load all of the state, or none."""
-        self.steps, self.state = bookkeeping.parse_state(state, list(self.groups), self.averages)
+        self.steps, self.state = bookkeeping.parse_state(state, self)
 
 
 class SGD(Optimizer):
@@ -109,14 +121,9 @@ class SGD(Optimizer):
         at_least_zero("momentum", momentum)
         self.momentum, self.averages = momentum, ("velocity",) if momentum else ()
 
-    def update(
-        self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
-    ) -> None:
-        for x, lr, decay in zip(live, rates, decays, strict=True):
-            grad = x.grad * scale if self.max_grad_norm else x.grad
-            grad = grad + decay * x.data if decay else grad
-            velocity = self.advance(x).get("velocity")
-            rules.sgd(x.data, grad, velocity, lr=lr, momentum=self.momentum)
+    def update(self, weight: Array, grad: Array, state: State, lr: float, decay: float) -> None:
+        grad = grad + decay * weight if decay else grad
+        rules.sgd(weight, grad, state.get("velocity"), lr=lr, momentum=self.momentum)
 
 
 class Adam(Optimizer):
@@ -138,15 +145,11 @@ class Adam(Optimizer):
         expect(fit, f"betas must be two numbers in [0, 1), not {betas}")
         self.betas, self.eps = betas, at_least_zero("eps", eps)
 
-    def update(
-        self, live: list[Tensor], rates: list[float], decays: list[float], scale: Array
-    ) -> None:
-        updates = [
-            rules.Update(x.grad, **self.advance(x), lr=lr, weight_decay=decay)
-            for x, lr, decay in zip(live, rates, decays, strict=True)
-        ]
-        weights = (x.data for x in live)
-        rules.adam_for_each(*weights, updates=updates, scale=scale, betas=self.betas, eps=self.eps)
+    def update(self, weight: Array, grad: Array, state: State, lr: float, decay: float) -> None:
+        if decay:  # which makes it AdamW
+            weight *= 1 - lr * decay
+        options: Any = {"lr": lr, "betas": self.betas, "eps": self.eps, "step": state["step"]}
+        rules.adam(weight, grad, state["mean"], state["square"], scale=1.0, **options)
 
 
 class AdamW(Adam):

@@ -1,8 +1,6 @@
 """The updates themselves. They take arrays, and change the weights and averages in place."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -38,27 +36,6 @@ def adam(
     # Both averages start at 0, so early on they are too small by a factor of 1 − βᵗ.
     root = np.sqrt(square) / math.sqrt(1 - beta2**step)
     weight -= lr / (1 - beta1**step) * mean / (root + eps)
-
-
-@dataclass
-class Update:
-    """What one parameter's update needs, besides its weights."""
-
-    grad: Array
-    mean: Array
-    square: Array
-    step: int
-    lr: float
-    weight_decay: float
-
-
-@replaceable
-def adam_for_each(*weights: Array, updates: list[Update], **shared: Any) -> None:
-    """Adam for each parameter. AdamW's decay comes first."""
-    for weight, u in zip(weights, updates, strict=True):
-        if u.weight_decay:
-            weight *= 1 - u.lr * u.weight_decay
-        adam(weight, u.grad, u.mean, u.square, lr=u.lr, step=u.step, **shared)
 
 
 @replaceable

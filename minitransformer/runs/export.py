@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from ..data.exact_tokenizers import ExactTokenizer, Missing
 from ..support.errors import InputError, log_note
-from . import changed_code, files, layouts
+from . import changed_code, files, layouts, stock
 from .files import as_json
 from .generator import Generator
 from .translator import Translator
@@ -22,9 +22,8 @@ ASSUMED = {
 }
 
 
-def export(loaded: Generator | Translator, out: Path) -> None:
-    if out.exists() and (not out.is_dir() or files.names_in(out)):
-        raise InputError(f"{out} is not an empty folder; choose a new --out")
+def export(loaded: Any, out: Path) -> None:
+    files.check_empty(out)
     convert: Any = for_torch if isinstance(loaded, Translator) else for_transformers
     weights, others = convert(loaded)
     with files.writing(out):
@@ -45,9 +44,11 @@ def for_torch(loaded: Translator) -> tuple[dict[str, np.ndarray], dict[str, byte
 def for_transformers(loaded: Generator) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
     c, tokenizer, weights = loaded.model.config, loaded.tokenizer, {}
     family, config = layouts.to_their_config(c)
+    if cause := stock.difference(loaded.model):
+        raise InputError(f"transformers cannot run this model, because {cause}")
     changes = changed_code.changes_in(loaded.model)
-    if changed := [name for name in changes if not name.startswith("optim")]:
-        log_note(f"transformers will run the model without your changes to {', '.join(changed)}")
+    if names := [name for name in changes if not name.startswith("optim")]:
+        log_note(f"transformers will run the model without your changes to {', '.join(names)}")
     for name, parameter in loaded.model.named_parameters():
         keys, array = list(layouts.their_names(family, name)), parameter.numpy()
         # Q, K and V, of which the last two may be narrower; or else equal parts.

@@ -33,6 +33,11 @@ def names_in(folder: Path) -> set[str]:
     return {name for name in os.listdir(folder) if not name.startswith("._")} - CLUTTER
 
 
+def check_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or names_in(folder)):
+        raise InputError(f"{folder} is not an empty folder; choose a new --out")
+
+
 def patiently(action: Callable[[], Any]) -> Any:
     """Windows refuses to change a file while a reader, such as a virus scanner, has it open."""
     for seconds in WAITS:

@@ -8,19 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ..data import answers
 from ..data.exact_tokenizers import Characters, Pieces
-from ..data.tokenizers import Digits, Subwords, Tokenizer
+from ..data.tokenizers import Digits, Letters, Subwords, Tokenizer
 from ..models.language import LanguageModel
 from ..models.transformer import Transformer
-from ..nn.module import about_to_load
-from ..support import streams
+from ..nn import Module
 from ..support.errors import InputError, log_note, rephrased
-from ..support.modes import temporarily
-from . import changed_code, files, formats
-from .formats import FORMAT_VERSION, Run, sha256
+from . import changed_code, files, formats, stock
+from .formats import FORMAT_VERSION, LANGUAGE_TASKS, OWN_TASK, Run, sha256
 from .generator import Generator
+from .stock import Weights
 from .translator import Translator
 
 LOCK = ".lock"
@@ -28,18 +26,17 @@ VALID = "valid_"  # before the name of each validation score, in the metrics
 ELSEWHERE = "choose a new --out"
 MALFORMED = (InputError, ValueError, TypeError, KeyError, AttributeError)  # from the wrong JSON
 
-Weights = dict[str, np.ndarray]
+
+def stock_class(run: Run) -> type:
+    return LanguageModel if run.task in LANGUAGE_TASKS else Transformer
 
 
-def build_model(run: Run, weights: Weights | None = None) -> Any:
-    """The run's model on the CPU. It takes over these weights, or draws its own from the seed."""
-    skips = weights is not None or about_to_load.get()
-    # A stream of its own leaves the caller's alone.
-    with streams.using(run.training.seed), temporarily(about_to_load, skips):
-        model = (LanguageModel if run.task == "language" else Transformer)(run.model)
-    if weights is not None:
-        model.load_state_dict(weights, assign=True)
-    return model.eval()
+def build_model(run: Run, weights: Weights | None = None, given: Any = None) -> Any:
+    """The run's model, in the class or instance that is `given`, or else in the stock class."""
+    if given is not None:
+        stock.check_kind(given, Module if run.task == OWN_TASK else stock_class(run))
+    given = stock_class(run) if given is None else given
+    return stock.build(given, run.model, weights, run.training.seed)
 
 
 class Folder:
@@ -74,9 +71,9 @@ class Folder:
                     (self.path / LOCK).unlink(missing_ok=True)
                     self.path.rmdir()
 
-    def write_run(self, run: Run, tokenizer: Tokenizer) -> None:
+    def write_run(self, run: Run, tokenizer: Tokenizer | None) -> None:
         files.write_bytes(self.config, formats.to_json(run))
-        if tokenizer.saved and not self.tokenizer.exists():
+        if tokenizer and tokenizer.saved and not self.tokenizer.exists():
             files.write_bytes(self.tokenizer, tokenizer.saved)
 
     def read_run(self) -> Run:
@@ -105,11 +102,28 @@ class Folder:
         saved = self.tokenizer.read_bytes()
         if sha256(saved) != run.tokenizer_sha256:
             raise InputError(f"{self.tokenizer} is truncated or belongs to another run")
-        return {kind.kind: kind for kind in (Subwords, Characters, Pieces)}[run.tokenizer](saved)
+        kinds = {kind.kind: kind for kind in (Subwords, Letters, Characters, Pieces)}
+        tokenizer = kinds[run.tokenizer](saved)
+        if run.task == "answers":
+            answers.give_an_end(tokenizer)
+        return tokenizer
 
-    def load(self) -> Any:
+    def check_class(self, run: Run, given: Any, note: Any = log_note) -> None:
+        if not (name := run.own.get("model")):
+            return
+        if given is None:
+            how = "mt.load(..., model=) that class or an instance"
+            how = how if run.task == OWN_TASK else f"--model FILE.py:{name}, or give {how}"
+            raise InputError(f"{self.path} holds a model of your own class {name}; give {how}")
+        kind = given if isinstance(given, type) else type(given)
+        if name not in (base.__name__ for base in kind.__mro__):
+            note(f"{self.path} was made with the class {name}, and not with {kind.__name__}")
+
+    def load(self, given: Any = None) -> Any:
+        """A run of `mt.train` has no tokenizer, and gives the model alone."""
         run = self.read_run()
-        tokenizer = self.read_tokenizer(run)
+        self.check_class(run, given)
+        tokenizer = None if run.task == OWN_TASK else self.read_tokenizer(run)
         weights, about = files.read_arrays(self.model)
         if about.get("tokenizer_sha256", run.tokenizer_sha256) != run.tokenizer_sha256:
             raise InputError(f"{self.model} belongs to another run, with another vocabulary")
@@ -117,15 +131,19 @@ class Folder:
             raise InputError(f"{self.model} belongs to another run")
         changed = ", ".join(run.changed_code)
         cause = f"; it was trained with changes to {changed}" if changed else ""
-        with rephrased(InputError, before=f"{self.model} does not fit config.json: ", after=cause):
-            model = build_model(run, weights)
+        what = "config.json" if given is None else "the model that was given"
+        with rephrased(InputError, before=f"{self.model} does not fit {what}: ", after=cause):
+            model = build_model(run, weights, given)
         for name, weight in model.named_parameters():
-            files.check_finite(self.model, name, weight.data)
+            files.check_finite(self.model, name, weight.numpy())
         if changed:
             names = changed_code.differences(run.changed_code, changed_code.changes_in(model))
             if names := [name for name in names if not name.startswith("optim")]:
                 log_note(changed_code.warning(self.path, names))
-        return (Generator if run.task == "language" else Translator)(model, tokenizer)
+        if run.task == OWN_TASK:
+            return model
+        kind: Any = Generator if run.task in LANGUAGE_TASKS else Translator
+        return kind(model, tokenizer)
 
     # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.
 

@@ -11,13 +11,15 @@ from .files import as_json
 from .settings import NAMES, Settings, fixed
 
 FORMAT_VERSION = 3
+LANGUAGE_TASKS = ("language", "answers")
+OWN_TASK = "own"  # that of `mt.train`
 
 
 @dataclass(frozen=True)
 class Run:
     """The content of config.json."""
 
-    model: Config
+    model: Any  # a Config, or None for a program's own model that has none
     training: Settings
     task: str
     tokenizer: str  # its kind
@@ -27,6 +29,7 @@ class Run:
     # Formats 1 and 2 lack these.
     init_sha256: str | None = None  # of the weights that --init gave
     changed_code: dict[str, str] = dataclasses.field(default_factory=dict)  # see changed_code.py
+    own: dict[str, Any] = dataclasses.field(default_factory=dict)  # see stock.py
 
 
 def sha256(data: bytes) -> str:
@@ -47,6 +50,9 @@ def run_id_of(values: dict[str, Any], data_sha256: str) -> str:
 
 def to_json(run: Run) -> bytes:
     content = dataclasses.asdict(run)
+    if not run.data_sha256:  # `mt.train` or `save` made it, so most settings played no part
+        usual = vars(Settings())
+        content["training"] = {k: x for k, x in content["training"].items() if x != usual[k]}
     return as_json({"format_version": FORMAT_VERSION, **content, "sha256": checksum(content)})
 
 
@@ -61,4 +67,5 @@ def is_unedited(content: dict[str, Any], version: int) -> bool:
 def from_content(content: dict[str, Any], version: int) -> Run:
     if version == 1:
         content["task"] = "copy" if content["tokenizer"] == "digits" else "translation"
-    return Run(Config(**content.pop("model")), Settings(**content.pop("training")), **content)
+    config = content.pop("model")
+    return Run(config and Config(**config), Settings(**content.pop("training")), **content)

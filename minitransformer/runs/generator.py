@@ -1,4 +1,4 @@
-"""Prompts in, text out: a language model and its tokenizer behind two methods."""
+"""Prompts in, text out: a language model and its tokenizer behind a few methods."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ..data.batches import fill
+from ..data import chat
 from ..data.running_text import cover
 from ..data.text import Note
-from ..decoding.prompts import PromptDecoder
-from ..decoding.sampling import Sampling, sample
+from ..decoding.sampling import Sampling
 from ..models.language import LanguageModel
 from ..nn.module import evaluating
-from ..support import backend, streams
 from ..support.errors import InputError, log_note, rephrased
+from ..support.fields import check_known
+from . import generation
+from .loaded import Loaded
 from .scoring import log_probabilities
 
-BATCH_TOKENS = 4096  # in a batch of prompts, with what they will write
 SCORED_TOKENS = 512  # whose logits exist at one time
 
 
-class Generator:
+class Generator(Loaded):
     """What `mt.load` returns for a language model."""
 
     def __init__(self, model: LanguageModel, tokenizer: Any, note: Note = log_note) -> None:
@@ -35,20 +35,38 @@ class Generator:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        samples: int = 1,
     ) -> list[str]:
-        """Each prompt's continuation, without the prompt. The other prompts do not alter it."""
-        choice: Any = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
-        how = Sampling(max_new_tokens=max_new_tokens, seed=seed, **choice)
+        """Each prompt's continuations, without the prompt. The other prompts do not alter them."""
+        choice: Any = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        how = Sampling(max_new_tokens=max_new_tokens, samples=samples, **choice)
         ids = [x or [self.tokenizer.start] for x in self.encode(prompts, "prompt")]
-        written: list[list[int]] = [[] for _ in ids]
-        for row, token in self.draws(ids, how):
-            written[row].append(token)
-        return [self.text_after(*pair) for pair in zip(ids, written, strict=True)]
+        return self.texts_after(ids, how, self.tokenizer.ends)
 
     def stream(self, prompt: str, **options: Any) -> Iterator[str]:
         """One prompt's continuation, piece by piece. The options are those of `generate`."""
-        ids, written, shown = self.encode([prompt], "prompt")[0] or [self.tokenizer.start], [], 0
-        for _, token in self.draws([ids], Sampling(**options)):
+        ids = self.encode([prompt], "prompt")[0] or [self.tokenizer.start]
+        yield from self.pieces_after(ids, options, self.tokenizer.ends)
+
+    def chat(self, messages: list[dict[str, str]], **options: Any) -> str:
+        """The reply to [{"role": "user", "content": ...}, ...], by the model's chat template."""
+        return "".join(self.reply(messages, options))
+
+    def reply(self, messages: list[dict[str, str]], options: dict[str, Any]) -> Iterator[str]:
+        ids = chat.prompt_ids(self.tokenizer, messages)
+        return self.pieces_after(ids, options, chat.ends_of(self.tokenizer))
+
+    def texts_after(self, ids: list[list[int]], how: Sampling, ends: Any) -> list[str]:
+        written = generation.collected(self.draws(ids, how, ends), len(ids) * how.samples)
+        return [self.text_after(ids[row // how.samples], new) for row, new in enumerate(written)]
+
+    def pieces_after(self, ids: list[int], options: dict[str, Any], ends: Any) -> Iterator[str]:
+        for name in options:
+            check_known("option", name, Sampling.__dataclass_fields__)
+        if (how := Sampling(**options)).samples > 1:
+            raise InputError("stream and chat give one text; for several samples, use generate")
+        written, shown = [], 0
+        for _, token in self.draws([ids], how, ends):
             written.append(token)
             # A character's bytes may be split over tokens. Until the last, it decodes as U+FFFD.
             if piece := self.text_after(ids, written).rstrip("\ufffd")[shown:]:
@@ -57,20 +75,9 @@ class Generator:
         if rest := self.text_after(ids, written)[shown:]:
             yield rest
 
-    def draws(self, ids: list[list[int]], how: Sampling) -> Iterator[tuple[int, int]]:
-        context, said = self.model.config.max_positions, False
-        lengths = np.array([min(len(x) + how.max_new_tokens, context) for x in ids], int)
-        rng = streams.generator()
-        seeds = [int(rng.integers(2**63)) if how.seed is None else how.seed for _ in ids]
-        backend.namespace(self.model.parameters()[0].device)  # makes it the current GPU
-        for rows in fill(np.argsort(lengths, kind="stable"), lengths, BATCH_TOKENS):
-            decoder = PromptDecoder(self.model, [ids[i] for i in rows], self.tokenizer.adds_start)
-            rngs = [np.random.default_rng([seeds[i], *ids[i][-context:]]) for i in rows]
-            for row, token in sample(decoder, decoder.start, how, rngs, self.tokenizer.ends):
-                if decoder.has_slid and not said:
-                    said = True
-                    self.note(f"the text is too long, so the {context}-token context slides")
-                yield int(rows[row]), token
+    def draws(self, ids: list[list[int]], how: Sampling, ends: Any = None) -> Iterator[Any]:
+        ends = self.tokenizer.ends if ends is None else ends
+        return generation.draws(self.model, ids, how, ends, self.tokenizer.adds_start, self.note)
 
     def text_after(self, prompt: list[int], written: list[int]) -> str:
         """Decoded behind the prompt, since some tokenizers drop a text's first space."""

@@ -17,6 +17,7 @@ COSINE_FLOOR = 0.02  # of the peak
 COOLDOWN = 0.4  # of a new run on the Noam schedule. Not the field's default: older runs have none
 DECAY = 0.1  # of adamw and muon
 OPTIMIZERS = ("adam", "adamw", "muon")
+SCORES = ("loss", "bleu", "exact")
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
@@ -35,14 +36,13 @@ class Settings:
     valid_pairs: Paths = field(None, "tab-separated validation pairs", many=True)
     text: Paths = field(None, "train a language model on this text; plain or .gz", many=True)
     valid_text: Paths = field(None, "validation text", many=True, unset="the last tenth of --text")
-    tokenizer: str | None = field(
-        None, "how to cut --text into tokens", choices=("char", "bpe"), unset="char"
-    )
+    tokenizer: str | None = field(None, "what a token is", choices=("char", "bpe"))
     context: int | None = count(
         None, "tokens in each training window of --text", below=2**31, unset="--max-positions"
     )
     init: str | None = field(None, "start from this model's weights and tokenizer", metavar="MODEL")
     freeze: Paths = field(None, "do not train the weights that match", many=True, metavar="PATTERN")
+    chat: bool = field(False, "give --pairs to a language model through its chat template")
     columns: str = field("1,2", "the two columns of --pairs, by number or by name", metavar="A,B")
     vocab_size: int = field(Config.vocab_size, "subwords for BPE to learn", least=5, below=2**24)
     max_length: int = count(256, "drop pairs with more tokens than this on either side")
@@ -74,6 +74,9 @@ class Settings:
     checkpoint_activations: bool = field(False, "recompute each layer in backward, to save memory")
 
     valid_every: int | None = count(None, "steps between validations", unset="one epoch")
+    select: str | None = field(
+        None, "the score that chooses the model", choices=SCORES, unset="bleu, if it fits"
+    )
     bleu_tokenize: str = field("13a", "sacreBLEU's tokenizer, in validation", choices=TOKENIZERS)
     patience: int = field(10, "stop after this many validations with no gain; 0 is never", least=0)
     average: int = count(3, "also try the average of the weights at this many last validations")
@@ -144,10 +147,14 @@ CHOICES = [
 ]
 # One kind of model has these, and the other refuses them.
 FOR_PAIRS = {*PAIR_FILES, "max_length", "bleu_tokenize", "encoder_layers", "word_dropout"}
-FOR_TEXT = {"text", "valid_text", "tokenizer", "context"}
+FOR_PAIRS |= {"chat", "select"}
+FOR_TEXT = {"text", "valid_text", "context"}
 
 # For the default translator, on which they were tuned. Post-norm keeps the gentler rate.
 TINY_TRANSLATOR = {"optimizer": "adamw", "lr_factor": 1.0}
+# Characters are mostly for short tasks, such as arithmetic, where an epoch is only a few steps.
+BY_CHARACTERS = {"lr_factor": 0.5, "warmup": 200, "dropout": 0.0, "clip_norm": 1.0}
+BY_CHARACTERS |= {"steps": 2500, "batch_tokens": 768, "valid_every": 250}
 # Defaults for a language model, and for any that starts from trained weights.
 LANGUAGE = {"preset": "gpt", "smoothing": 0.0, "optimizer": "adamw", "schedule": "cosine"}
 LANGUAGE |= {"steps": 2000, "batch_tokens": 768, "lr": 0.003, "warmup": 100, "beta2": 0.99}
@@ -188,7 +195,7 @@ def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
     check_known("preset", preset, PRESETS)
     tuning = (FINE_TUNING_TEXT if defaults else FINE_TUNING) if given.get("init") else {}
     if preset == "tiny" and not defaults and not tuning and given.get("norm_first", True):
-        defaults = TINY_TRANSLATOR
+        defaults = merge(TINY_TRANSLATOR, BY_CHARACTERS if given.get("tokenizer") == "char" else {})
     values = merge(defaults, SCHEDULES.get(preset, {}), tuning, given)
     if values.get("schedule", "noam") == "noam" and not values.get("cooldown_end"):
         values.setdefault("cooldown", COOLDOWN)
@@ -202,6 +209,7 @@ def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
 def check_applies(given: dict[str, Any]) -> None:
     """Refuse a setting that this kind of run would ignore."""
     names = {name for name, value in given.items() if value is not None}
+    names -= {name for name, x in (("chat", False), ("select", "loss")) if given.get(name) == x}
     if odd := sorted(names & (FOR_PAIRS if "text" in names else FOR_TEXT)):
         how = "does not go with" if "text" in names else "needs"
         raise InputError(f"{flag(odd[0])} {how} --text")
@@ -209,6 +217,8 @@ def check_applies(given: dict[str, Any]) -> None:
         raise InputError(f"{flag(odd[0])} does not go with --init, whose model has its own")
     if names >= {"text", "vocab_size"} and given.get("tokenizer") != "bpe":
         raise InputError("with --text, --vocab-size needs --tokenizer bpe")
+    if "vocab_size" in names and given.get("tokenizer") == "char":
+        raise InputError("--vocab-size does not go with --tokenizer char")
 
 
 def flatten(config: Config, settings: Settings) -> dict[str, Any]:
@@ -225,6 +235,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """What a new run gets for each setting that its kind of model takes."""
     refused = FOR_PAIRS if "text" in given else {*FOR_TEXT, *LANGUAGE_ONLY}
     values = flatten(*resolve(given)) | {"text": None}
+    values["tokenizer"] = "char" if "text" in given else "bpe"
     return {name: value for name, value in values.items() if name not in refused}
 
 

@@ -17,6 +17,7 @@ from ..nn.module import evaluating
 from ..support import backend, workers
 from ..support.errors import InputError, log_note, rephrased
 from ..support.fields import check_known, count, field, validate
+from .loaded import Loaded
 from .scoring import log_probabilities
 
 
@@ -49,7 +50,7 @@ class Translation(NamedTuple):
     score: float  # log-probability over the length penalty
 
 
-class Translator:
+class Translator(Loaded):
     """What `mt.load` returns. The options of each method are the fields of `Search`."""
 
     def __init__(self, model: Transformer, tokenizer: Tokenizer, note: Note = log_note) -> None:

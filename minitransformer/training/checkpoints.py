@@ -1,5 +1,6 @@
 """A checkpoint holds all that resuming needs: the weights, the optimizer and the progress."""
 
+import collections
 import dataclasses
 from typing import Any
 
@@ -45,11 +46,13 @@ def restore(stepper: Stepper, arrays: Weights, about: dict[str, Any]) -> Progres
     master.load({name.removeprefix("weights/"): x for name, x in weights.items()})
     master.scale = about["loss_scale"] and LossScale(**about["loss_scale"])
     names = {weight: name for name, weight in master.named.items()}
-    state = {"steps": about["updates"]}
+    state, kept = {"steps": about["updates"]}, collections.defaultdict(list)
+    for key in arrays.keys() - weights.keys():
+        kept[key.partition("/")[2]].append(key)
     for i, name in enumerate(map(names.__getitem__, optimizer.groups)):
         if updates := about.get("updates_of", {}).get(name, about["updates"]):
             state[f"{i}.step"] = updates
-            state |= {f"{i}.{key}": arrays[f"{key}/{name}"] for key in optimizer.averages}
+            state |= {f"{i}.{key.partition('/')[0]}": arrays[key] for key in kept[name]}
     optimizer.load_state_dict(state)
     progress = Progress(**about["progress"])
     progress.history = results_of(progress.history, stepper.task.select)

@@ -5,15 +5,18 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from .. import nn
+from ..data.text import Note
 from ..runs import files, loading
 from ..runs.formats import Run
 from ..runs.generator import Generator
-from ..runs.settings import MODEL_FIELDS
-from ..support.errors import InputError
-from .precision import weights_of
+from ..runs.settings import FINE_TUNING_TEXT, LANGUAGE, MODEL_FIELDS, merge
+from ..runs.stock import Weights, weights_of
+from ..support.errors import InputError, rephrased
 
 
-def load_initial(init: Any, saved: Run | None, has_checkpoint: bool) -> tuple[Any, str | None]:
+def load_initial(
+    init: Any, saved: Run | None, has_checkpoint: bool, kind: type | None = None
+) -> tuple[Any, str | None]:
     """The model of --init, if it is needed, and a digest of its weights.
 
     On resuming, it is known by that digest, as text is. Format 2 recorded only its path.
@@ -25,7 +28,7 @@ def load_initial(init: Any, saved: Run | None, has_checkpoint: bool) -> tuple[An
         return None, digest
     if saved and not (digest or same_path):
         raise InputError(f"cannot resume with init = {init!r}: the run was started with {before!r}")
-    loaded = loading.load(str(init))
+    loaded = loading.load_with_tokenizer(str(init), "cpu", kind if loading.own_run(init) else None)
     found = files.checksum(weights_of(loaded.model), {})
     if digest and found != digest:
         cause = f"the weights of {init} are not those that the run was started from"
@@ -34,16 +37,30 @@ def load_initial(init: Any, saved: Run | None, has_checkpoint: bool) -> tuple[An
 
 
 def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """The model's own settings. Of those, only its rates of dropout may be changed."""
-    if isinstance(loaded, Generator) and not given.get("text"):
-        raise InputError(f"{given['init']} is a language model: give it --text")
+    """`given`, and the model's own settings. Of those, only its rates of dropout may be changed."""
     if given.get("text") and not isinstance(loaded, Generator):
         raise InputError(f"{given['init']} is a translator: give it pairs")
     own = {field.name: getattr(loaded.model.config, field.name) for field in MODEL_FIELDS}
     for name, value in own.items():
         if given.get(name, value) != value and "dropout" not in name:
             raise InputError(f"{name} cannot be {given[name]!r}: {given['init']} has {value!r}")
-    return own | ({"context": min(128, own["max_positions"])} if given.get("text") else {})
+    if given.get("text"):
+        return own | {"context": min(128, own["max_positions"])} | given
+    if isinstance(loaded, Generator):  # it will learn answers
+        return own | merge(LANGUAGE, FINE_TUNING_TEXT, given)
+    return own | given
+
+
+def starting_weights(initial: nn.Module, fresh: nn.Module, note: Note) -> Weights:
+    """Those of --init. A class of the user's may have more, which start as it draws them."""
+    weights = weights_of(initial)
+    if type(fresh) is type(initial):
+        return weights
+    if added := {name: x for name, x in weights_of(fresh).items() if name not in weights}:
+        note(f"{len(added)} weight(s) are not in --init, and start anew, such as {min(added)}")
+    with rephrased(InputError, before=f"--init does not fit {type(fresh).__name__}: "):
+        fresh.load_state_dict(weights | added, assign=True)
+    return weights | added
 
 
 def freeze(model: nn.Module, patterns: list[str]) -> None:

@@ -64,36 +64,43 @@ def train(
     resume: bool = False,
     ranks: Ranks | None = None,
     make_task: start.Maker = None,
+    kind: type | None = None,
 ) -> None:
-    """Train in the folder `out`, with the settings `given` and defaults for the rest."""
+    """Train in the folder `out`, with the settings `given` and defaults for the rest.
+
+    `kind` is the user's subclass of the model, if there is one.
+    """
     folder, ranks, signals = Folder(out), ranks or Ranks(), Signals()
-    leads = ranks.rank == 0
+    leads, prepared = ranks.rank == 0, None
     note = signals.watching(note) if leads else lambda _: None
     with contextlib.ExitStack() as stack:
         if leads:
             stack.enter_context(folder.claim(resume, note))
-        prepared = start.prepare(folder, given, device, ranks, note, make_task) if leads else None
+            prepared = start.prepare(folder, given, device, ranks, note, make_task, kind)
         run, task, weights, checkpoint = ranks.share(prepared)
         settings = run.training.with_cooldown_in_steps(per_epoch := len(task.epoch(0)))
         ranks.connect(device)
         stack.enter_context(workers.threads(settings.workers or 1, ranks.size > 1))
-        stepper = Stepper(build_model(run, weights), task, settings, device, ranks)
+        stepper = Stepper(build_model(run, weights, kind), task, settings, device, ranks)
         progress = checkpoints.restore(stepper, *checkpoint) if checkpoint else Progress()
         del prepared, weights, checkpoint
         size = sum(x.size for x in stepper.parameters)
         machine = f"{ranks.size} rank(s) of {settings.workers} worker(s), {settings.precision}"
         resumed = f"; resuming after step {progress.step}" if progress.step else ""
         note(f"{size:,} parameters, {task.data}, {machine}{resumed}")
+        run_to_the_end(Recorder(folder, run, stepper, progress, signals, note, per_epoch))
 
-        recorder = Recorder(folder, run, stepper, progress, signals, note, per_epoch)
-        last = last_step(settings, per_epoch, progress.step, note)
-        stack.enter_context(signals.deferred())
+
+def run_to_the_end(recorder: Recorder) -> None:
+    stepper, step, signals = recorder.stepper, recorder.progress.step, recorder.signals
+    last = last_step(stepper.settings, recorder.steps_per_epoch, step, recorder.note)
+    with signals.deferred():
         recorder.catch_up()
-        if progress.step:  # one more step would leave behind a validation that was cut short again
-            stop_for(ranks.largest(signals.received), progress.step, ranks)
-        hidden = None if leads else True  # None hides the bar when it would go to a file
-        with tqdm(total=last, initial=progress.step, disable=hidden, bar_format=BAR) as bar:
-            run_steps(stepper, recorder, range(progress.step + 1, last + 1), bar)
+        if step:  # one more step would leave behind a validation that was cut short again
+            stop_for(stepper.ranks.largest(signals.received), step, stepper.ranks)
+        hidden = None if recorder.leads else True  # None hides the bar when it would go to a file
+        with tqdm(total=last, initial=step, disable=hidden, bar_format=BAR) as bar:
+            run_steps(stepper, recorder, range(step + 1, last + 1), bar)
         recorder.finish()
 
 

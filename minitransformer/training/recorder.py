@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.tensor import no_grad
 from ..data.text import Note
+from ..nn.module import evaluating
 from ..runs.folder import VALID, Folder, Run, Weights, build_model
-from ..support import backend
+from ..runs.formats import OWN_TASK
+from ..support import backend, streams
 from ..support.errors import InputError
 from . import checkpoints, history
 from .history import Progress, Result
@@ -36,6 +37,7 @@ class Recorder:
 
     def __post_init__(self) -> None:
         self.settings, self.leads = self.stepper.settings, self.stepper.ranks.rank == 0
+        self.is_own = self.run.task == OWN_TASK  # which has no epochs, tokens or flags
         self.valid_every = self.settings.valid_every or self.steps_per_epoch
         # Only a cooldown that moves with the run's end needs a checkpoint at its start.
         start, end = self.settings.cooldown_start, self.settings.cooldown_end
@@ -66,8 +68,10 @@ class Recorder:
             cause = f"the loss is not finite before any update, in {self.settings.precision}"
             raise InputError(f"{cause}; check {suspect}")
         self.check_finite(loss)
-        rate = stepper.rate(max(stepper.optimizer.steps, 1))
-        self.status = f"loss {loss:.3f}, rate {rate:.2e}, {tokens / seconds:,.0f} tokens/s"
+        lr = stepper.optimizer.lr
+        rate = float(lr(max(stepper.optimizer.steps, 1)) if callable(lr) else lr)
+        speed = f"{tokens / seconds:,.0f} {'steps' if self.is_own else 'tokens'}/s"
+        self.status = f"loss {loss:.3f}, rate {rate:.2e}, {speed}"
         self.line = {
             "step": progress.step,
             "epoch": round(progress.step / self.steps_per_epoch, 4),
@@ -77,26 +81,31 @@ class Recorder:
             "seconds": round(progress.seconds, 6),
             **({"loss_scale": stepper.master.loss_scale} if stepper.master.scale else {}),
         }
+        if self.is_own:
+            del self.line["epoch"], self.line["tokens"]
 
     def check_finite(self, *values: Any) -> None:
         if not all(np.isfinite(np.min(x) + np.max(x)) for x in values):
             saved = self.folder.steps_of("checkpoints")
             rate = "--lr" if self.settings.lr else "--lr-factor"
+            advice = f"a new --out, with a lower {rate}, a longer --warmup or --clip-norm 1"
+            if self.is_own:
+                advice = "a new folder, with a lower rate or with max_grad_norm=1"
             raise InputError(
-                f"the loss or a weight is not finite by step {self.progress.step}; start again in "
-                f"a new --out, with a lower {rate}, a longer --warmup or --clip-norm 1"
+                f"the loss or a weight is not finite by step {self.progress.step}; "
+                f"start again in {advice}"
                 + (f". The checkpoint of step {saved[-1]} is whole" if saved else "")
             )
 
     def validate(self) -> None:
         """A last step that is off the schedule stays out of the history, so that a run that
         is taken further ends as if it had never stopped."""
-        if self.leads:
+        if self.leads and self.stepper.task.select:
             self.read_losses()
             step, weights = self.progress.step, self.stepper.master.arrays()
             self.check_finite(*(weights[name] for name in self.stepper.master.named))
-            label = f"step {step}, epoch {round(step / self.steps_per_epoch, 4):g}"
-            if result := self.evaluate(weights, label):
+            epoch = "" if self.is_own else f", epoch {round(step / self.steps_per_epoch, 4):g}"
+            if result := self.evaluate(weights, f"step {step}{epoch}"):
                 self.latest = result
                 self.line |= metrics_of(result)
                 if step % self.valid_every == 0:
@@ -106,10 +115,16 @@ class Recorder:
         self.stalled = self.stepper.ranks.share(stalled)
 
     def evaluate(self, weights: Weights, label: str) -> Result | None:
-        """In float32, with dropout off. None if a signal cut it short."""
-        task, device = self.stepper.task, self.stepper.parameters[0].device
-        with no_grad(), np.errstate(all="ignore"):
-            model = build_model(self.run, weights).to(device)
+        """With dropout off. None if a signal cut it short.
+
+        Our models are built anew, in float32. A program's own is only asked about its present self.
+        """
+        task, model = self.stepper.task, self.stepper.model
+        if not self.is_own:
+            model = build_model(self.run, weights, type(model))
+            model.to(self.stepper.parameters[0].device)
+        seed = [self.settings.seed, 0, 0, 2]  # every validation draws the same numbers
+        with evaluating(model.modules()), streams.using(seed), np.errstate(all="ignore"):
             if (found := self.signals.unless_stopped(lambda: task.validate(model))) is None:
                 return None
         result = Result(self.progress.step, found, task.select)
@@ -184,6 +199,9 @@ class Recorder:
                 return result
             raise Interrupted(self.signals.received, step)
 
+        if not self.stepper.task.select:
+            self.kept.replace(self.snapshot(step), f"step {step}", None, finished=step)
+            return
         if self.stalled:
             self.note(f"stopping early: no gain in the last {self.settings.patience} validations")
         results = self.with_weights(self.progress.history)

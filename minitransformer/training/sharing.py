@@ -11,9 +11,9 @@ from ..support import streams
 from .tasks import Task
 
 
-def stored_by(run: Run, task: Task) -> str | None:
+def stored_by(run: Run, task: Task, kind: type | None) -> str | None:
     """The name of an attribute that each call changes, found by trying a model on one example."""
-    model, example = build_model(run).train(), task.batch(task.epoch(0)[0][:1])
+    model, example = build_model(run, given=kind).train(), task.batch(task.epoch(0)[0][:1])
     states = []
     for _ in range(2):  # the first call may fill a cache, which does no harm
         with streams.using(0), np.errstate(all="ignore"):

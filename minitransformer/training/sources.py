@@ -3,15 +3,16 @@
 import os
 from typing import Any
 
-from ..data import dataset, running_text, scores, tables, text
+from ..data import answers, chat, dataset, running_text, scores, tables, text
 from ..data.exact_tokenizers import Characters, Pieces
 from ..data.running_text import RunningText
 from ..data.text import Note, Pair
+from ..data.tokenizers import Letters, Subwords
 from ..runs.folder import Run
 from ..runs.settings import Settings
 from ..support.errors import InputError
 from ..support.fields import as_list, flag
-from .tasks import Language, Task, Translation
+from .tasks import Answers, Language, Task, Translation
 
 
 def check_unchanged(saved: Run | None, digest: str) -> None:
@@ -57,22 +58,51 @@ def read_both(settings: Settings, between: str) -> tuple[str, str]:
 
 
 def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> Task:
-    scores.bleu(settings.bleu_tokenize)  # a missing extra should not wait for the first validation
+    by_subwords = isinstance(tokenizer, Subwords) if tokenizer else settings.tokenizer != "char"
+    select = settings.select or ("bleu" if by_subwords else "exact")
+    if by_subwords or select == "bleu":  # a missing extra should not wait for the first validation
+        scores.bleu(settings.bleu_tokenize)
+    train, valid = read_both_pairs(settings, saved, note)
+    if select == "bleu":
+        references = [target for _, target in valid]
+        scores.note_if_tokenised(references, settings.bleu_tokenize, "--bleu-tokenize", note)
+        if scores.too_short_for_bleu(references, settings.bleu_tokenize):
+            select = settings.select or "exact"
+            chooser = "the loss may choose" if settings.select else "exact matches choose"
+            note(scores.too_short_note(f"{chooser} the model", "--bleu-tokenize"))
+    if tokenizer is None and by_subwords:
+        tokenizer = dataset.learn_subwords(train, settings.vocab_size, settings.max_length, note)
+    tokenizer = tokenizer or Letters.learn([line for pair in train for line in pair])
+    data = dataset.build(train, valid, tokenizer, settings.max_length, note)
+    return Translation(data, settings, select)
+
+
+def read_answers(
+    settings: Settings, context: int, saved: Run | None, tokenizer: Any, note: Note
+) -> Task:
+    if settings.select == "bleu" or settings.word_dropout:
+        odd = "--word-dropout" if settings.word_dropout else "--select bleu"
+        raise InputError(f"{odd} is for a translator, and {settings.init} is a language model")
+    if settings.chat:
+        chat.template_of(tokenizer)
+    answers.give_an_end(tokenizer)
+    train, valid = read_both_pairs(settings, saved, note)
+    how = tokenizer, settings.chat, min(context, 2 * settings.max_length)
+    train_ids = answers.encode(train, *how, "training", note)
+    valid_ids = answers.encode(valid, *how, "validation", note)
+    data = answers.Exchanges(tokenizer, train_ids, valid_ids, dataset.digest_of(train, valid))
+    return Answers(data, settings, settings.select or "loss")
+
+
+def read_both_pairs(settings: Settings, saved: Run | None, note: Note) -> tuple[Any, Any]:
+    """The training pairs and the validation pairs."""
     train, valid = read_pairs(settings, "", note), read_pairs(settings, "valid_", note)
     if train is None:
         raise InputError("give the training text, as --src and --tgt, as --pairs or as --text")
     if valid is None:
         train, valid = dataset.hold_out(train, note)
-    references, select = [target for _, target in valid], "bleu"
-    scores.note_if_tokenised(references, settings.bleu_tokenize, "--bleu-tokenize", note)
-    if scores.too_short_for_bleu(references, settings.bleu_tokenize):
-        select = "exact"
-        note(scores.too_short_note("exact matches choose the model", "--bleu-tokenize"))
     check_unchanged(saved, dataset.digest_of(train, valid))
-    if tokenizer is None:
-        tokenizer = dataset.learn_subwords(train, settings.vocab_size, settings.max_length, note)
-    data = dataset.build(train, valid, tokenizer, settings.max_length, note)
-    return Translation(data, settings, select)
+    return train, valid
 
 
 def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None:

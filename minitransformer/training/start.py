@@ -1,5 +1,6 @@
 """Starting or resuming a run: settle the settings, read the data, and find the checkpoint."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,9 +9,10 @@ from ..data.batches import SMALLEST_BATCH
 from ..data.text import Note
 from ..models.config import Config
 from ..nn.module import about_to_load
-from ..runs import changed_code
-from ..runs.folder import Folder, Weights, build_model
-from ..runs.formats import Run, run_id_of, sha256
+from ..runs import changed_code, stock
+from ..runs.folder import Folder, Weights, build_model, stock_class
+from ..runs.formats import OWN_TASK, Run, run_id_of, sha256
+from ..runs.generator import Generator
 from ..runs.settings import Settings, check_applies, fixed, flatten, merge, resolve
 from ..support import workers
 from ..support.errors import InputError
@@ -19,34 +21,46 @@ from ..support.modes import temporarily
 from . import checkpoints, fine_tuning, precision, sharing, sources
 from .checkpoints import Checkpoint
 from .ranks import Ranks
-from .tasks import Copy, Task
+from .tasks import Answers, Copy, Task
 
 Maker = Callable[[Settings], Task] | None  # makes a task that has no files to read
 
 
 def prepare(
-    folder: Folder, given: dict[str, Any], device: str, ranks: Ranks, note: Note, make_task: Maker
+    folder: Folder,
+    given: dict[str, Any],
+    device: str,
+    ranks: Ranks,
+    note: Note,
+    make_task: Maker,
+    kind: type | None,
 ) -> tuple[Run, Task, Weights | None, Checkpoint | None]:
     """Check everything, and only then write to the folder. The weights are those of --init."""
     saved = folder.read_run() if folder.config.exists() else None
+    if saved:
+        check_resumable(folder, saved, kind)
     checkpoint = checkpoints.latest(folder, saved) if saved else None
     if not saved:
         check_applies(given)
-    initial, init_sha256 = fine_tuning.load_initial(given.get("init"), saved, bool(checkpoint))
+    init = given.get("init")
+    initial, init_sha256 = fine_tuning.load_initial(init, saved, bool(checkpoint), kind)
     if initial and not saved:
-        given = fine_tuning.settings_of(initial, given) | given
+        given = fine_tuning.settings_of(initial, given)
     config, settings = final_settings(given, saved, device, ranks)
     precision.prepare(settings.precision, device)
 
-    if saved and saved.task == Copy.name:
-        raise InputError(f"{folder.path} is a run of the copy task, which train cannot continue")
     tokenizer = initial and initial.tokenizer
     if saved and (folder.tokenizer.exists() or checkpoint):
         tokenizer = folder.read_tokenizer(saved)
+    learns_answers = saved.task == Answers.name if saved else isinstance(initial, Generator)
+    if settings.chat and not learns_answers:
+        raise InputError("--chat needs --init, with a language model that has a chat template")
     if make_task:
         task = make_task(settings)
     elif settings.text:
         task = sources.read_text(settings, config.max_positions, saved, tokenizer, note)
+    elif learns_answers:
+        task = sources.read_answers(settings, config.max_positions, saved, tokenizer, note)
     else:
         task = sources.read_translation(settings, saved, tokenizer, note)
 
@@ -64,9 +78,13 @@ def prepare(
     tokenizer_sha256 = sha256(tokenizer.saved)
     run = Run(config, settings, task.name, tokenizer.kind, tokenizer_sha256, data.digest, run_id)
     with temporarily(about_to_load, True):  # a model that cannot be built leaves no folder behind
-        fine_tuning.freeze(model := build_model(run), as_list(settings.freeze))
+        fine_tuning.freeze(model := build_model(run, given=kind), as_list(settings.freeze))
+    if task.name == Answers.name and "counted" not in inspect.signature(model.loss).parameters:
+        raise InputError(f"to learn answers, {type(model).__name__}.loss must take `counted`")
+    weights = fine_tuning.starting_weights(initial.model, model, note) if initial else None
     code = changed_code.changes_in(model)
-    if code and (settings.workers or 1) > 1 and (stored := sharing.stored_by(run, task)):
+    own = stock.record_of(model) if type(model) not in stock.STOCK else {}
+    if code and (settings.workers or 1) > 1 and (stored := sharing.stored_by(run, task, kind)):
         note(f"the model stores {stored} on itself as it runs, so it trains with --workers 1")
         task.settings = replace(settings, workers=1)
         run = replace(run, training=task.settings)
@@ -76,11 +94,22 @@ def prepare(
         trains = checkpoint[1]["progress"]["step"] < settings.last_step(per_epoch)
         code = (code if trains else {}) | saved.changed_code  # the weights keep what each taught
         checkpoint = checkpoints.to_resume(folder, run, task, checkpoint, note)
-    run = replace(run, init_sha256=init_sha256, changed_code=code)
+    run = replace(run, init_sha256=init_sha256, changed_code=code, own=own)
     folder.write_run(run, tokenizer)
     folder.rewind_metrics(checkpoint[1]["progress"]["step"] if checkpoint else 0)
-    weights = precision.weights_of(initial.model) if initial else None
     return run, task, weights, checkpoint
+
+
+def check_resumable(folder: Folder, saved: Run, kind: type | None) -> None:
+    if saved.task in (Copy.name, OWN_TASK):
+        what = "the copy task" if saved.task == Copy.name else "mt.train"
+        raise InputError(f"{folder.path} is a run of {what}, which train cannot continue")
+    if not saved.data_sha256:
+        raise InputError(f"{folder.path} was saved from Python; to train it, give it as --init")
+    folder.check_class(saved, kind, lambda _: None)
+    before = saved.own.get("model", stock_class(saved).__name__)
+    if kind and kind.__name__ != before:
+        raise InputError(f"cannot resume with {kind.__name__}: the run was started with {before}")
 
 
 def final_settings(

@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from ..autograd.tensor import Tensor
-from ..data import batches, scores
+from ..data import answers, batches, chat, scores
 from ..data.dataset import Dataset
 from ..data.running_text import RunningText, Windows, cover, windows_at
+from ..data.tokenizers import Subwords
+from ..runs.generation import generate
 from ..runs.settings import Settings
 from ..runs.translator import Translator
 from ..support import workers
@@ -27,7 +29,7 @@ class Batch(Protocol):
 class Task(Protocol):
     name: ClassVar[str]  # as config.json has it
     settings: Settings
-    select: str  # the validation score that chooses the model
+    select: str  # the validation score that chooses the model; "" if there is no validation
 
     @property
     def data(self) -> Any:
@@ -82,7 +84,7 @@ class Translation:
             sources, beam=1, batch_tokens=size, max_tokens=s.max_length, workers=s.workers
         )
         found = {"loss": loss}
-        if self.name == Translation.name:  # the copy task needs no extra
+        if self.select == "bleu" or isinstance(self.data.tokenizer, Subwords):  # it needs an extra
             found["bleu"] = scores.bleu(s.bleu_tokenize).corpus_score(outputs, [references]).score
         if self.select == "exact":
             found["exact"] = 100 * scores.exact_matches(outputs, references) / len(outputs)
@@ -125,3 +127,37 @@ class Language:
         s = self.settings
         batches = cover(self.data.valid, self.data.context, max(1, self.windows // (s.split or 1)))
         return {"loss": mean_loss(self, model, batches, s.workers or 1)}
+
+
+@dataclass
+class Answers:
+    """A language model learns the answer to each prompt."""
+
+    name: ClassVar[str] = "answers"
+    data: answers.Exchanges
+    settings: Settings
+    select: str = "loss"
+
+    def epoch(self, number: int) -> list[np.ndarray]:
+        s, seed = self.settings, [self.settings.seed, 0, number, 1]
+        return answers.epoch(self.data.train, seed, s.batch_tokens, s.batch_sentences)
+
+    def batch(self, rows: np.ndarray) -> answers.Batch:
+        return answers.Batch([self.data.train[row] for row in rows])
+
+    def loss(self, model: Any, batch: answers.Batch) -> Tensor:
+        (ids, is_answer), smoothing = batch.arrays(), self.settings.smoothing * model.training
+        return model.loss(ids[:, :-1], ids[:, 1:], smoothing, counted=is_answer[:, 1:])
+
+    def validate(self, model: Any) -> dict[str, float]:
+        s, valid, tokenizer = self.settings, self.data.valid, self.data.tokenizer
+        groups = answers.epoch(valid, [0], max(1, s.batch_tokens // (s.split or 1)), None)
+        parts = [answers.Batch([valid[row] for row in rows]) for rows in groups]
+        found = {"loss": mean_loss(self, model, parts, s.workers or 1)}
+        if self.select == "exact":
+            prompts, longest = [x for x, _ in valid], max(len(answer) for _, answer in valid)
+            ends = chat.ends_of(tokenizer) if s.chat else tokenizer.ends
+            written = generate(model, prompts, longest, temperature=0, end=ends)
+            texts = ([*map(tokenizer.decode, x)] for x in (written, [a[:-1] for _, a in valid]))
+            found["exact"] = 100 * scores.exact_matches(*texts) / len(valid)
+        return found

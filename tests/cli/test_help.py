@@ -13,7 +13,15 @@ from minitransformer.training import loop
 from ..helpers import run, write_corpus
 
 # These depend on the data or the machine, or config.json has null for them.
-IN_WORDS = {"valid_src", "valid_text", "tokenizer", "context", "weight_decay", "cosine_end"}
+IN_WORDS = {
+    "select",
+    "tokenizer",
+    "valid_src",
+    "valid_text",
+    "context",
+    "weight_decay",
+    "cosine_end",
+}
 IN_WORDS |= {"split", "workers", "valid_every", "kv_heads", "embedding_dropout"}
 
 

@@ -52,7 +52,7 @@ def becomes(path, kind):
 
 
 def hook(model, _):
-    model.decoder.layers[0].norm2.forward_hooks = (lambda module, inputs, out: out * 2,)
+    model.decoder.layers[0].norm2.register_forward_hook(lambda module, inputs, out: out * 2)
 
 
 def own_method(model, _):

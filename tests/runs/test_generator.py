@@ -200,7 +200,9 @@ def test_greedy_and_beam_search_take_a_language_model():
 
 
 def test_generating_waits_for_the_device_once_a_token(simulator):
-    generator(device="cuda").generate(PROMPTS, 15)
+    loaded = generator(device="cuda")
+    loaded.model.astype(np.float32)  # the fixture has compared the kernels in this dtype
+    loaded.generate(PROMPTS, 15)
     assert simulator.counts["waits"] == 15
 
 

@@ -78,7 +78,7 @@ def test_frozen_and_unused_parameters_are_left_alone(device, precision):
 def test_checkpointing_runs_each_layer_twice():
     calls = []
     with stepping(checkpoint_activations=True) as stepper:
-        stepper.model.decoder.layers[1].norm1.forward_hooks = (lambda *_: calls.append(1),)
+        stepper.model.decoder.layers[1].norm1.register_forward_hook(lambda *_: calls.append(1))
         stepper.step(BATCH, 1)
     assert len(calls) == 2
 

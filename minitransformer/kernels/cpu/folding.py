@@ -12,6 +12,7 @@ from ... import nn
 from ...autograd.tensor import Tensor, observer
 from ...decoding.decoder import CachedDecoder
 from ...nn import rules
+from ...nn.pattern import Pattern
 from ..guard import can_skip, is_stock
 from .attention import few_queries
 from .cache import append, take_rows
@@ -22,6 +23,7 @@ GROUP = 768  # source tokens that are encoded together
 PARTS = {
     **dict.fromkeys(["self_attn", "multihead_attn"], nn.MultiheadAttention),
     **dict.fromkeys(["self_attn.out_proj", "multihead_attn.out_proj"], nn.Linear),
+    **dict.fromkeys(["self_attn.pattern", "multihead_attn.pattern"], Pattern),
     **dict.fromkeys(["linear1", "linear2"], nn.Linear),
     **dict.fromkeys(["norm1", "norm2", "norm3"], nn.LayerNorm),
 }

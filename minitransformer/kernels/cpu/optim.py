@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...optim.rules import Update
 from ...support import workers
+from ..optimizers import Update
 from .common import supported
 
 SLICE = 1 << 16

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...optim.rules import Update
 from ...support import backend
 from ...support.backend import Array
+from ..optimizers import Update
 from .launch import accumulator, blocks_for, dense, empty, launch, supported
 
 MOST_BLOCKS = 256  # for one array; past that, each thread loops

@@ -1,0 +1,91 @@
+"""A conversation as tokens, through a published model's chat template.
+
+A template is a small program from a stranger, so it runs in jinja2's sandbox.
+"""
+
+import functools
+import json
+import re
+import time
+from typing import Any, NoReturn
+
+from ..support.errors import InputError, rephrased, require
+from .text import valid
+
+Messages = list[dict[str, str]]
+
+# transformers' own tag, which marks the answers and changes no text.
+GENERATION = re.compile(r"({%[-+]?\s*)(end)?generation(\s*[-+]?%})")
+
+
+def settings_of(tokenizer: Any) -> dict[str, Any]:
+    return dict(tokenizer.kept.get("tokenizer_config.json", {}))
+
+
+def template_of(tokenizer: Any) -> str:
+    template = settings_of(tokenizer).get("chat_template")
+    if isinstance(template, list):
+        with rephrased(TypeError, KeyError, before="the list of chat templates is damaged: "):
+            template = {x["name"]: x["template"] for x in template}.get("default")
+    if not isinstance(template, str):
+        raise InputError("this model has no chat template; give it a plain prompt")
+    return template
+
+
+@functools.lru_cache(maxsize=4)
+def compiled(template: str) -> Any:
+    """With the options and helpers that transformers gives a template."""
+
+    def refuse(message: str) -> NoReturn:
+        raise ValueError(message)
+
+    options = {"trim_blocks": True, "lstrip_blocks": True}
+    sandbox = require("jinja2.sandbox", "hub").ImmutableSandboxedEnvironment
+    environment = sandbox(extensions=["jinja2.ext.loopcontrols"], **options)
+    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
+    environment.globals |= {"raise_exception": refuse, "strftime_now": time.strftime}
+    plain = GENERATION.sub(lambda x: x[1] + ("endif" if x[2] else "if true") + x[3], template)
+    return environment.from_string(plain)
+
+
+def render(tokenizer: Any, messages: Messages, awaits_reply: bool) -> str:
+    fits = isinstance(messages, list | tuple) and len(messages) > 0
+    if not fits or not all(isinstance(x, dict) and {"role", "content"} <= set(x) for x in messages):
+        raise InputError('messages must be a list such as [{"role": "user", "content": "Hi"}]')
+    for message in messages:
+        valid(message["content"])
+    template, settings = template_of(tokenizer), settings_of(tokenizer)
+    given: dict[str, Any] = {"tools": None, "documents": None}
+    given |= {k: x for k, x in settings.items() if k.endswith("_token") and isinstance(x, str)}
+    with rephrased(Exception, before="the chat template failed: "):  # it can raise any kind
+        options = {"messages": messages, "add_generation_prompt": awaits_reply}
+        return str(compiled(template).render(**given, **options))
+
+
+def ids_of(tokenizer: Any, text: str) -> list[int]:
+    """The template writes any special tokens itself."""
+    if not (ids := tokenizer.encode_alone(text)):
+        raise InputError("the chat template gave no text")
+    return list(ids)
+
+
+def prompt_ids(tokenizer: Any, messages: Messages) -> list[int]:
+    return ids_of(tokenizer, render(tokenizer, messages, awaits_reply=True))
+
+
+def ends_of(tokenizer: Any) -> tuple[int, ...]:
+    """The model's end tokens, and its tokenizer's, which is often the one that ends a turn."""
+    named = tokenizer.model.token_to_id(str(settings_of(tokenizer).get("eos_token")))
+    return (*tokenizer.ends, *([] if named is None else [named]))
+
+
+def exchange_ids(tokenizer: Any, prompt: str, answer: str) -> tuple[list[int], list[int]]:
+    """One turn each. The answer's ids stop at the first end token, if the template writes one."""
+    asked = [{"role": "user", "content": prompt}]
+    start = render(tokenizer, asked, awaits_reply=True)
+    whole = render(tokenizer, [*asked, {"role": "assistant", "content": answer}], False)
+    if not whole.startswith(start):
+        raise InputError("the chat template writes a prompt differently once it has its answer")
+    ids, ends = ids_of(tokenizer, whole[len(start) :]), ends_of(tokenizer)
+    stop = next((i for i, token in enumerate(ids) if token in ends), None)
+    return ids_of(tokenizer, start), [*ids, *ends[:1]] if stop is None else ids[: stop + 1]

@@ -1,0 +1,108 @@
+"""Each program of docs/recipes.md makes its point, at a toy size."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import minitransformer as mt
+from minitransformer import explain
+from minitransformer.data.exact_tokenizers import Characters
+from minitransformer.runs.folder import Folder
+
+from .helpers import ROOT, run
+from .published_models import make, transformers
+from .run_folders import CPU, TEXT, language_args
+
+RECIPES = ROOT / "docs/recipes"
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def cooked(name, **constants):
+    """The program's variables, after it has run with these constants."""
+    source, names = (RECIPES / name).read_text("utf-8"), {}
+    for key, value in constants.items():
+        source, count = re.subn(rf"(?m)^{key} = .*", f"{key} = {value!r}", source)
+        assert count == 1
+    exec(compile(source, name, "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.py")), ids=lambda path: path.name)
+def test_a_recipe_is_on_the_page_and_imports_only_public_names(path):
+    source = path.read_text("utf-8")
+    assert source in (ROOT / "docs/recipes.md").read_text("utf-8")
+    assert set(re.findall(r"minitransformer([\w.]*)", source)) <= {"", ".nn"}
+
+
+def test_alibi_trains_resumes_generates_and_is_plotted_beside_the_stock_model(tmp_path, capsys):
+    alibi = ("--model", f"{RECIPES / 'alibi.py'}:Alibi")
+    assert run(*language_args(tmp_path, "stock")) == 0
+    assert run(*language_args(tmp_path, positions="none", steps=4, cosine_end=40), *alibi) == 0
+    assert run("train", "--out", "run", "--resume", "--steps", 40, *alibi, *CPU) == 0
+    first, *_, last = Folder("run").read_metrics()
+    assert last["step"] == 40 and last["valid_loss"] < 0.9 * first["loss"]
+    capsys.readouterr()
+    assert run("generate", "run", "--max-new-tokens", 20, *alibi, *CPU) == 0
+    assert len(capsys.readouterr().out) == 20
+    legend = explain.plot_training("stock", "run").axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["stock", "run"]
+    loaded = mt.load("run", model=cooked("alibi.py")["Alibi"])
+    first_head = explain.plot_attention(loaded, "eeee").axes[0].images[0].get_array()
+    np.testing.assert_allclose(first_head[3, :3] / first_head[3, 1:], np.exp(-1 / 16), 1e-4)
+
+
+def test_lion_matches_torch():
+    found = cooked("lion.py", STEPS=100)
+    assert found["gap"] < 1e-9 and found["history"][-1]["loss"] < found["history"][0]["loss"] / 2
+
+
+def test_lora_changes_only_the_adapters_and_merges_exactly(tmp_path):
+    make(tmp_path / "base")
+    (tmp_path / "shakespeare.txt").write_text(TEXT, "utf-8")
+    found = cooked("lora.py", MODEL="base", STEPS=30, LENGTH=16)
+    assert found["changed"] == 0 and found["gap"] < 1e-4 and found["last"] < found["first"] - 0.05
+
+
+def test_accuracy_and_then_the_margin_rise():
+    found = cooked("dpo.py", DIGITS=3, STEPS=250)
+    assert found["untrained"][0] < 0.05 and found["taught"][0] > 0.2
+    assert found["margin"] > 0.3 and found["aligned"][1] > found["taught"][1]
+
+
+def test_grpo_raises_the_reward():
+    found = cooked("grpo.py", DIGITS=2, STEPS=50)
+    assert found["first"] < 0.2 and found["last"] > 0.35
+
+
+def test_bert_matches_transformers(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2, "vocab_size": 9}
+    model = transformers.BertModel(transformers.BertConfig(**sizes, intermediate_size=24))
+    for parameter in model.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    model.save_pretrained("bert")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "the", "."]
+    (tmp_path / "bert/vocab.txt").write_text("\n".join(words) + "\n")
+    found = cooked("bert.py", MODEL="bert")
+    assert found["gap"] < 1e-4 and not found["real"].all()
+
+
+def test_ablating_the_head_that_looks_back_raises_the_loss():
+    shape = {"vocab_size": 12, "decoder_layers": 1, "d_model": 32, "d_ff": 8, "heads": 2}
+    model = mt.LanguageModel(mt.Config.preset("gpt2", **shape, dropout=0.0, max_positions=12))
+
+    def loss(model, step):
+        ids = np.tile(np.random.default_rng(step).integers(12, size=(16, 6)), 2)
+        return model.loss(ids[:, :-1], ids[:, 1:])
+
+    mt.train(model, int, loss, "trained", 200, mt.optim.Adam(model.parameters(), 0.01))
+    mt.Generator(model, Characters.learn("abcdefghijkl")).save("saved")
+    found = cooked("induction.py", MODEL="saved", LENGTH=6, HEADS=1)
+    assert np.max(found["scores"]) > 0.8
+    assert found["ablated"] > found["whole"] + 0.3 and found["ablated"] > found["control"]
