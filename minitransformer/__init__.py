@@ -80,3 +80,6 @@ else:  # so that a type checker still finds a misspelt name
         from .training.own import train  # likewise
 
         return train
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
