@@ -1,7 +1,7 @@
 """The 2017 Transformer on its own small autograd engine, over NumPy and CuPy."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from .support import launch  # noqa: F401  (first, since the rest take a moment to load)
 
@@ -59,6 +59,10 @@ __all__ = [
 ]
 
 
+@overload
+def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator | Generator: ...
+@overload
+def load(run_dir: str | os.PathLike[str], device: str = "cpu", *, model: Any) -> Any: ...
 def load(run_dir: str | os.PathLike[str], device: str = "cpu", model: Any = None) -> Any:
     """Open a run folder, a published model's folder, or "hf:OWNER/NAME".
 
