@@ -15,6 +15,8 @@ Exchange = tuple[list[int], list[int]]  # a prompt's ids, and its answer's with 
 
 def give_an_end(tokenizer: Any) -> None:
     """A model that has no end token ends its answers with a line break."""
+    if not tokenizer.ends and tokenizer.kept:
+        tokenizer.ends = chat.ends_of(tokenizer)
     if not tokenizer.ends:
         with rephrased(InputError, before="an answer must end in a line break, but "):
             tokenizer.ends = (tokenizer.encode_alone("\n")[-1],)

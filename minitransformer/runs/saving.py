@@ -21,7 +21,8 @@ def save(loaded: Any, out: Path) -> None:
     for name, weight in model.named_parameters():  # or the folder would not open
         files.check_finite(Path("the model"), name, weight.numpy())
     if isinstance(loaded, Generator):
-        task = "answers" if tokenizer.ends else "language"
+        was_given_an_end = tokenizer.ends != type(tokenizer)(tokenizer.saved).ends
+        task = "answers" if was_given_an_end else "language"
     is_own = type(model) not in stock.STOCK or stock.difference(model)
     run = Run(
         *(model.config, Settings(), task, tokenizer.kind, sha256(tokenizer.saved)),

@@ -1,5 +1,6 @@
 """What a run keeps: metrics, checkpoints, validated snapshots, and the model that is published."""
 
+import sys
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,7 +39,8 @@ class Recorder:
     def __post_init__(self) -> None:
         self.settings, self.leads = self.stepper.settings, self.stepper.ranks.rank == 0
         self.is_own = self.run.task == OWN_TASK  # which has no epochs, tokens or flags
-        self.valid_every = self.settings.valid_every or self.steps_per_epoch
+        every = self.settings.valid_every or self.steps_per_epoch
+        self.valid_every = every if self.stepper.task.select else sys.maxsize
         # Only a cooldown that moves with the run's end needs a checkpoint at its start.
         start, end = self.settings.cooldown_start, self.settings.cooldown_end
         self.cooldown = [start, end] if self.run.training.cooldown and end else None
@@ -60,7 +62,8 @@ class Recorder:
             return
         progress, stepper = self.progress, self.stepper
         tokens = sum(count for _, count in self.losses)
-        loss = float(backend.to_numpy(sum(x * count for x, count in self.losses))) / tokens
+        total = sum(backend.widen(x) * count for x, count in self.losses)
+        loss = float(backend.to_numpy(total)) / tokens
         seconds, self.losses = time.perf_counter() - self.began, []
         progress.tokens, progress.seconds = progress.tokens + tokens, progress.seconds + seconds
         if progress.step == 1 and not np.isfinite(loss):  # so the rate is not to blame

@@ -71,12 +71,15 @@ def test_a_conversation_remembers_its_turns(tmp_path, capsys, monkeypatch):
 
 def test_a_model_learns_to_answer_through_its_template(tmp_path, capsys):
     with_template(tmp_path / "base")
+    for name in ("config.json", "generation_config.json"):  # only the tokenizer names an end
+        edit(tmp_path / "base" / name, eos_token_id=None)
     (pairs := tmp_path / "pairs.tsv").write_text("x\tyes\ny\tno\n")
     args = ["train", "--init", tmp_path / "base", "--pairs", pairs, "--valid-pairs", pairs, *CPU]
     args += ["--chat", "--steps", 60, "--lr", 0.03, "--workers", 1, "--select", "exact"]
     assert run(*args, "--out", tmp_path / "run") == 0
     last = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
     assert last["valid_exact"] == 100 and last["tokens"] == 60 * len("yes#no#")
+    assert mt.load(tmp_path / "run").tokenizer.ends == (2,)  # "#", and not a line break
     capsys.readouterr()
     options = ["--chat", "--prompt", "y", "--temperature", 0, *CPU]
     assert run("generate", tmp_path / "run", *options) == 0

@@ -30,7 +30,9 @@ def test_a_language_model_learns_answers_stops_after_them_and_resumes(tmp_path, 
     args += flags(lr=0.03, cosine_end=40, valid_every=20, workers=2, split=2, select="exact")
     assert run(*args, "--out", tmp_path / "whole", "--steps", 40) == 0
     assert "dropped 1 training pair(s) of over 16 tokens" in capsys.readouterr().err
-    assert mt.load(tmp_path / "whole").generate(["eins =", "zwei ="], 9, 0) == ["one", "two"]
+    mt.load(tmp_path / "whole").save(tmp_path / "saved")
+    for name in ("whole", "saved"):
+        assert mt.load(tmp_path / name).generate(["eins =", "zwei ="], 9, 0) == ["one", "two"]
     last = Folder(tmp_path / "whole").read_metrics()[-1]
     assert last["valid_exact"] == 100 and last["tokens"] == 40 * len("one\ntwo\n")
 

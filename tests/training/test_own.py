@@ -10,6 +10,7 @@ import pytest
 import minitransformer as mt
 from minitransformer import explain, nn, optim
 from minitransformer.nn import functional as F
+from minitransformer.runs.folder import Folder
 
 from ..helpers import assert_close, refusal, run, spawn
 from ..optim.test_subclass import Untidy
@@ -97,6 +98,11 @@ def test_a_run_that_crashes_resumes_bit_for_bit(tmp_path, options):
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
     for ours, theirs in zip(model.parameters(), whole.parameters(), strict=True):
         assert ours.dtype == np.float32 and ours.numpy().tobytes() == theirs.numpy().tobytes()
+
+
+def test_with_no_validation_it_saves_only_when_asked(tmp_path):
+    train(tmp_path, validate=None, save_every=5, keep_checkpoints=9)
+    assert Folder(tmp_path).steps_of("checkpoints") == [5, 10, 12]
 
 
 @posix_only
