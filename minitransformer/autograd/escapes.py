@@ -29,7 +29,10 @@ class Data:
     """
 
     def __set__(self, tensor: Any, value: Any) -> None:
-        state = vars(tensor)
+        state = tensor.__dict__
+        if type(value) is np.ndarray and value.dtype.kind == "f":  # every op's result comes here
+            state["data"] = value
+            return
         if hasattr(value, "node"):  # a Tensor, which only a transform may wrap in another
             value = value if state.get("level", 1) else value.data
         elif not backend.is_array(value):

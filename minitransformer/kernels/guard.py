@@ -84,7 +84,7 @@ class Snapshot:
         self.label, self.owner = label, owner
         self.functions = {name: getattr(owner, name) for name in sorted(names)}
         self.get = operator.attrgetter("__class__", *self.functions)  # all of them in one call
-        self.values = self.get(owner)
+        self.names, self.values = frozenset(self.functions), self.get(owner)
 
     def swapped(self) -> str | None:
         if self.get(self.owner) == self.values:
@@ -144,7 +144,8 @@ def allows_twins(skipped: Iterable[Any] = STOCK) -> bool:
 
 def is_stock(module: Any) -> bool:
     """Exactly one of our classes, with no method hidden by an attribute."""
-    return type(module) in STOCK and vars(module).keys().isdisjoint(STOCK[type(module)].functions)
+    snapshot = STOCK.get(type(module))
+    return snapshot is not None and snapshot.names.isdisjoint(module.__dict__)
 
 
 def can_skip(*modules: Any) -> bool:
