@@ -33,30 +33,55 @@ def graphs() -> None:
 
 
 def architecture() -> None:
-    import graphviz
+    """Every box has a fixed place, so that no arrow crosses a label."""
+    shapes, left, right = [], 150, 480
 
-    def stack(name: str, title: str, *boxes: str) -> str:
-        nodes = [f'{name}{i} [label="{box}" fillcolor="#fef3c7"]' for i, box in enumerate(boxes)]
-        chain = " -> ".join(f"{name}{i}" for i in range(len(boxes)))
-        return (
-            f'subgraph cluster_{name} {{ label="{title}" labeljust=l {"; ".join(nodes)}; {chain} }}'
-        )
+    def text(x: int, y: int, words: str, anchor: str = "middle") -> None:
+        shapes.append(f'<text x="{x}" y="{y}" text-anchor="{anchor}">{words}</text>')
 
-    each = r"\n+ its input, and LayerNorm"
-    network, own = f"feed-forward{each}", f"self-attention{each}"
-    decoder = f"causal {own}", f"attention to the memory{each}", network
-    source = f"""digraph {{ rankdir=BT; ranksep=0.3; fontname=Helvetica; style=dashed
-        node [shape=box style="rounded,filled" fillcolor="#f3f4f6" fontname=Helvetica]
-        src [label="Ein Hund rennt" fillcolor="#dbeafe"]
-        tgt [label="start A dog" fillcolor="#dbeafe"]
-        out [label="A dog runs" fillcolor="#dbeafe"]
-        a, b [label="embedding + position"]
-        generator [label="generator, then softmax"]
-        {stack("e", "encoder layer × N", own, network)}
-        {stack("d", "decoder layer × N", *decoder)}
-        src -> a -> e0; e1 -> memory; tgt -> b -> d0; d2 -> generator -> out
-        memory -> d1 [label=" keys, values " fontname=Helvetica constraint=false] }}"""
-    (PICTURES / "architecture.svg").write_bytes(graphviz.Source(source).pipe(format="svg"))
+    def arrow(path: str, colour: str = "#333") -> None:
+        style = f'fill="none" stroke="{colour}" stroke-width="1.5" marker-end="url(#tip)"'
+        shapes.append(f'<path d="{path}" {style}/>')
+
+    def box(x: int, y: int, words: str, fill: str = "#f3f4f6", up_to: int = 0) -> None:
+        style = f'width="190" height="30" rx="6" fill="{fill}" stroke="#333"'
+        shapes.append(f'<rect x="{x - 95}" y="{y - 15}" {style}/>')
+        text(x, y + 5, words)
+        if up_to:
+            arrow(f"M{x} {y - 15}V{up_to + 15}")
+
+    def stack(x: int, title: str, sublayers: list[str], up_to: int) -> None:
+        top = 530 - 120 * len(sublayers)
+        frame = f'width="280" height="{535 - top}" rx="8" fill="none" stroke="#888"'
+        shapes.append(f'<rect x="{x - 125}" y="{top}" {frame} stroke-dasharray="5 4"/>')
+        text(x + 150, top - 8, title, "end")
+        for i, name in enumerate(sublayers):
+            y = 485 - 120 * i
+            box(x, y, name, "#fef3c7", y - 50)
+            box(x, y - 50, "add, and LayerNorm", up_to=y - 120 if y - 120 > top else up_to)
+            arrow(f"M{x} {y + 35}H{x + 125}V{y - 50}H{x + 95}", "#2563eb")
+
+    for x, words in ((left, "Ein Hund rennt"), (right, "start A dog")):
+        box(x, 630, words, "#dbeafe", 570)
+        box(x, 570, "embedding + position", up_to=485)
+    stack(left, "encoder layer × N", ["self-attention", "feed-forward"], 225)
+    decoder = ["causal self-attention", "attention to the memory", "feed-forward"]
+    stack(right, "decoder layer × N", decoder, 105)
+    box(left, 225, "the memory", "#dbeafe")
+    arrow(f"M{left + 95} 225H330V365H{right - 95}")
+    text(290, 217, "keys, values")
+    box(right, 105, "generator, then softmax", up_to=45)
+    box(right, 45, "A dog runs", "#dbeafe")
+    arrow("M30 45H70", "#2563eb")
+    text(80, 50, "residual connection", "start")
+    (PICTURES / "architecture.svg").write_text(
+        '<svg xmlns="http://www.w3.org/2000/svg" width="660" height="660" viewBox="0 0 660 660" '
+        'font-family="Helvetica, Arial, sans-serif" font-size="14">\n'
+        '<marker id="tip" markerWidth="6" markerHeight="6" refX="6" refY="3" orient="auto">'
+        '<path d="M0 0L6 3L0 6Z" fill="#333"/></marker>\n'
+        '<rect width="660" height="660" fill="white"/>\n' + "\n".join(shapes) + "\n</svg>\n",
+        "utf-8",
+    )
 
 
 def attention(scratch: Path) -> None:

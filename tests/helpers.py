@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -111,6 +112,14 @@ def command(*args):
 def spawn(argv, env=None, **options):
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
     return subprocess.run(argv, capture_output=True, env=environment, timeout=240, **options)
+
+
+def copy_project(folder):
+    """What a wheel is built from."""
+    for name in ("minitransformer", "docs/guide", "docs/pictures"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
 
 
 def refusal(capsys, *args):

@@ -22,6 +22,10 @@ def rms(x):
     return np.sqrt((x * x).mean(-1, keepdims=True))
 
 
+def central(f, x):
+    return (f(x + 1e-6) - f(x - 1e-6)) / 2e-6
+
+
 def behind(n):
     return np.arange(n)[:, None] - np.arange(n)
 
@@ -53,7 +57,15 @@ WRONG = {
         mt.op(lambda x: (np.cumsum(x[::-1]), lambda g: (np.cumsum(g[::-1]),))),
         mt.op(lambda x: (np.cumsum(x), lambda g: (np.cumsum(g)[::-1],))),
     ],
-    "3": lambda page: [lambda f, x, v: mt.grad(lambda x: mt.grad(f)(x).sum())(x) * v],
+    "3": lambda page: [
+        lambda f, x, slope: not abs(slope - central(f, x)) > 1e-5 * abs(slope),
+        lambda f, x, slope: abs(slope - central(f, x)) <= 1e-4,
+    ],
+    "7": lambda page: [
+        lambda ids: page["table"](ids) + np.linspace(0, 1, ids.shape[1])[:, None] * np.arange(8),
+        lambda ids: page["table"](ids) + mt.nn.sinusoidal_positions(len(ids), 8)[:, None],
+    ],
+    "11": lambda page: [lambda f, x, v: mt.grad(lambda x: mt.grad(f)(x).sum())(x) * v],
     "4": lambda page: [keeps_its_gradient],
     "5": lambda page: [
         mt.op(lambda x: (x, lambda g: (g,))),

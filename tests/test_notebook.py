@@ -9,7 +9,7 @@ import types
 
 import pytest
 
-from .helpers import ROOT, run, spawn
+from .helpers import ROOT, copy_project, run, spawn
 
 CELLS = json.loads((ROOT / "docs/colab.ipynb").read_text("utf-8"))["cells"]
 INSTALL, *REST = ("".join(cell["source"]) for cell in CELLS if cell["cell_type"] == "code")
@@ -19,10 +19,7 @@ INSTALL, *REST = ("".join(cell["source"]) for cell in CELLS if cell["cell_type"]
 def project(tmp_path_factory):
     """A repository of the package, with its wheel and its source archive in dist/."""
     folder = tmp_path_factory.mktemp("project")
-    skip = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "minitransformer", folder / "minitransformer", ignore=skip)
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
+    copy_project(folder)
     for line in ("init", "add .", "-c user.name=test -c user.email= commit -m test"):
         subprocess.run(["git", *line.split()], cwd=folder, check=True, capture_output=True)
     build = "from setuptools import build_meta as b; b.build_wheel('dist'); b.build_sdist('dist')"

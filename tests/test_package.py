@@ -3,10 +3,13 @@ import re
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from .helpers import ROOT, command, spawn
+from minitransformer.course import handout
+
+from .helpers import ROOT, command, copy_project, spawn
 
 # Each entry imports only from those before it.
 LAYERS = [
@@ -91,11 +94,10 @@ def test_importing_loads_only_numpy():
 
 
 def test_the_wheel_ships_every_source_file(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    files = (tmp_path / PACKAGE.name).rglob("*.*")
+    copy_project(tmp_path)
+    files = filter(Path.is_file, (tmp_path / PACKAGE.name).rglob("*"))
     expected = {path.relative_to(tmp_path).as_posix() for path in files}
+    expected |= {f"{PACKAGE.name}/course/{name}" for name in handout.pages(True)}
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
     done = spawn([sys.executable, "-c", build], cwd=tmp_path, text=True)
     assert done.returncode == 0, done.stderr

@@ -1,13 +1,12 @@
-"""Running the stages. Each has a process of its own, with the student's package and not ours."""
+"""Grading. Each stage or project has a process of its own, with the student's package only."""
 
 import dataclasses
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,99 +17,146 @@ from ..decoding.prompts import PromptDecoder
 from ..runs import loading
 from ..support.errors import InputError
 from ..support.tokens import Special
-from .stages import PACKAGE, REQUIRED, STAGES, check_number, guide_for
+from . import handout
+from .stages import PACKAGE, STAGES, Part, files_of, guide_for, title_of
 
 GPT2 = "hf:openai-community/gpt2"
 PROMPT = "The chain rule says that"
-# Seconds. They are many times what a right answer needs, so that a busy machine changes no verdict.
-LIMIT, LONG_LIMIT = 15, 180
+# Seconds of processor time. They are many times what a right answer needs.
+LIMIT, LIMITS = 15, {12: 180, 13: 180, "loop": 180, "bpe": 30, "gpt": 180, "sampling": 60}
 MOST_SHOWN = 2000  # bytes of what the student's code printed
-START = "import sys; sys.path.append(sys.argv.pop(1)); from checks.runner import main; main()"
+START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from checks.runner import main; "
+START += "del sys.path[0]; main()"
+# One BLAS thread, since waiting threads spin, which would count as processor time.
+ENVIRONMENT = {"PYTHONHASHSEED": "0"} | {
+    f"{x}_THREADS": "1" for x in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    only: str | None = None  # the one function to check
+    debug: bool = False
+    limit: float | None = None
+    model: str = GPT2
+
+
+USUAL = Options()
+
+
+class Unloadable(InputError):
+    """The package cannot be imported, which is no stage's fault."""
 
 
 class Verdict(NamedTuple):
-    number: int
+    part: Part
     passed: bool
     message: str
-
-    @property
-    def name(self) -> str:
-        return f"stage {self.number}, {STAGES[self.number - 1].title}"
 
     def as_test(self) -> dict[str, Any]:
         """In Gradescope's format."""
         status = "passed" if self.passed else "failed"
         score = {"score": int(self.passed), "max_score": 1, "status": status}
         output = {"output": self.message, "output_format": "text", "visibility": "visible"}
-        return {"name": self.name, "number": str(self.number), **score, **output}
+        number = self.part if isinstance(self.part, int) else 1
+        return {"name": title_of(self.part), "number": str(number), **score, **output}
 
 
-def grade(folder: Path, last: int = REQUIRED, model: str = GPT2) -> Iterator[Verdict]:
-    """Stages 1 to `last`, up to the first that fails."""
-    if not (folder / PACKAGE).is_dir():
-        raise InputError(f"{folder} has no {PACKAGE} folder; make one with: course start DIR")
-    for number in range(1, check_number(last) + 1):
-        yield (verdict := run_stage(folder, number, model))
+def find_work(folder: Path, depth: int = 2) -> Path:
+    """The folder that holds the package. A zipped submission often has it further down."""
+    for level in range(depth + 1):
+        found = [x.parents[1] for x in sorted(folder.glob(f"{'*/' * level}{PACKAGE}/__init__.py"))]
+        if len(found) > 1:
+            raise InputError(f"{found[0]} and {found[1]} both have a {PACKAGE} folder; choose one")
+        if found:
+            return found[0]
+    raise InputError(
+        f"{folder} has no {PACKAGE} folder with its __init__.py; make one with: course start DIR"
+    )
+
+
+def grade(folder: Path, parts: Sequence[Part], options: Options = USUAL) -> Iterator[Verdict]:
+    """The parts in order, up to the first that fails."""
+    for part in parts:
+        yield (verdict := run_part(folder, part, options))
         if not verdict.passed:
             return
 
 
-def run_stage(folder: Path, number: int, model: str = GPT2) -> Verdict:
-    limit = LIMIT if number < REQUIRED else LONG_LIMIT
+def run_part(folder: Path, part: Part, options: Options = USUAL) -> Verdict:
+    if isinstance(part, str) and not (folder / f"{part}.py").is_file():
+        raise InputError(
+            f"{folder} has no {part}.py; add it with: course start DIR --project {part}"
+        )
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        loaded = hand_over(model, scratch) if number > REQUIRED else None
-        arguments = map(str, (Path(__file__).parent, folder.resolve(), number, scratch, limit))
-        with (scratch / "printed").open("w+b") as printed:
-            subprocess.run(
-                [sys.executable, "-B", "-P", "-X", "utf8", "-c", START, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=printed,
-                stderr=printed,
-                env=os.environ | {"PYTHONHASHSEED": "0"},
-            )
-            printed.seek(max(printed.seek(0, os.SEEK_END) - MOST_SHOWN, 0))
-            output = printed.read().decode(errors="replace").rstrip()
-        result = read_result(scratch, limit)
+        tokenizer = hand_over(options.model, Path(name)) if part == len(STAGES) else None
+        result, printed = run_process(folder, part, options, Path(name))
+    if result.get("is_unloadable"):
+        raise Unloadable(
+            f"No stage was run, because {PACKAGE} cannot be imported.\n{result['failure']}"
+        )
+    notes = [f"Note: {text}" for text in result.get("notes", [])]
     if result["failure"] is None:
-        written = result.get("written")
-        return Verdict(number, True, PROMPT + loaded.tokenizer.decode(written) if loaded else "")
-    stage, function = STAGES[number - 1], result.get("function")
-    places = (place.split() for place in stage.blanks)
-    lines = [f"Work on {x}, in {folder / PACKAGE / file}" for file, x in places if x == function]
-    lines += [result["failure"], f"Guide: docs/guide/{guide_for(stage, function)}"]
-    lines += [f"Your code printed:\n{output}"] if output else []
-    return Verdict(number, False, "\n".join(lines))
+        written = [PROMPT + tokenizer.decode(result["written"])] if tokenizer else []
+        return Verdict(part, True, "\n".join(written + notes))
+    function, files = result.get("function"), files_of(part)
+    lines = [f"Work on {function}, in {folder / files[function]}"] if function in files else []
+    docs = folder / "docs" if (folder / "docs/guide").is_dir() else handout.DOCS
+    lines += [result["failure"], *notes, f"Guide: {docs / 'guide' / guide_for(part, function)}"]
+    lines += [f"Your code printed:\n{printed}"] if printed else []
+    return Verdict(part, False, "\n".join(lines))
 
 
-def read_result(scratch: Path, limit: int) -> dict[str, Any]:
+def run_process(folder: Path, part: Part, options: Options, scratch: Path) -> tuple[Any, str]:
+    """What the runner reports, and what the student's code printed last."""
+    limit = options.limit or LIMITS.get(part, LIMIT)
+    job = {"folder": str(folder.resolve()), "part": part, "limit": limit}
+    (scratch / "job").write_text(json.dumps(job | {"only": options.only, "debug": options.debug}))
+    flags = ["-B", "-P", "-u", "-X", "utf8"]
+    command = [sys.executable, *flags, "-c", START, str(Path(__file__).parent), str(scratch)]
+    result = {"failure": "Your code ended its process before the checks had finished."}
+    with (scratch / "printed").open("w+b") as printed:
+        unattended: Any = {"stdin": subprocess.DEVNULL, "stdout": printed, "stderr": printed}
+        # Code that waits uses no processor time, so the clock has a much later limit too.
+        unattended["timeout"] = patience = min(10 * limit + 30, 1e6)
+        try:
+            subprocess.run(
+                command, env=os.environ | ENVIRONMENT, **{} if options.debug else unattended
+            )
+        except subprocess.TimeoutExpired:
+            result = {
+                "failure": f"Stopped after {patience:g} seconds: is it waiting for something?"
+            }
+        printed.seek(max(printed.seek(0, os.SEEK_END) - MOST_SHOWN, 0))
+        output = printed.read().decode(errors="replace").rstrip()
     if (scratch / "result").exists():
-        return dict(json.loads((scratch / "result").read_bytes()))
-    stuck = scratch / "stuck"
-    trace = stuck.read_text("utf-8", "replace") if stuck.exists() else ""
-    if "Timeout" not in trace:
-        return {"failure": "Your code ended its process before the checks had finished."}
-    found = re.search(rf'File ".*?({PACKAGE}[/\\][^"]*)", line \d+ in (\S+)', trace)
-    where = f" It was in {found[2]}, in {found[1]}." if found else ""
-    return {"failure": f"Stopped after {limit} seconds: is there an endless loop?{where}"}
+        result = json.loads((scratch / "result").read_bytes())
+    return result, output
+
+
+def published(model: str, prompt: str) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """A published model; its settings and the prompt's ids; and its weights."""
+    loaded = loading.load_generator(model, "cpu")
+    about = {"config": dataclasses.asdict(loaded.model.config)}
+    weights = {name: x.data for name, x in loaded.model.named_parameters()}
+    return loaded, about | {"prompt": loaded.tokenizer.encode(prompt)}, weights
 
 
 def hand_over(model: str, scratch: Path) -> Any:
     """Save a published model's weights, a prompt, and the tokens that it is known to write next."""
-    loaded = loading.load_generator(model, "cpu")
-    decoder = PromptDecoder(loaded.model, prompts := loaded.tokenizer.encode([PROMPT]))
-    count = min(20, loaded.model.config.max_positions - len(prompts[0]))
+    loaded, about, weights = published(model, PROMPT)
+    decoder = PromptDecoder(loaded.model, [about["prompt"]])
+    count = min(20, loaded.model.config.max_positions - len(about["prompt"]))
     (expected,) = greedy(decoder, np.array([count]), Special(decoder.start, -1, ()))
-    about = {"config": dataclasses.asdict(loaded.model.config), "prompt": prompts[0]}
     (scratch / "model.json").write_text(json.dumps(about | {"expected": expected}))
-    weights = {name: x.data for name, x in loaded.model.named_parameters()}
     np.savez(scratch / "weights.npz", **weights)
-    return loaded
+    return loaded.tokenizer
 
 
-def for_gradescope(verdicts: list[Verdict], last: int) -> dict[str, Any]:
-    """One point a stage. The stages after a failure build on it, so they are not run."""
-    later = range(len(verdicts) + 1, last + 1)
-    rest = [Verdict(number, False, "Not run: an earlier stage failed.") for number in later]
+def for_gradescope(verdicts: list[Verdict], parts: Sequence[Part], why: str = "") -> dict[str, Any]:
+    """One point a part. `why` is the reason that grading stopped, if it was not a failed stage."""
+    reason = f"Not run: {why or 'an earlier stage failed.'}"
+    rest = [Verdict(part, False, reason) for part in parts[len(verdicts) :]]
     tests = [verdict.as_test() for verdict in verdicts + rest]
-    return {"score": sum(verdict.passed for verdict in verdicts), "tests": tests}
+    output = {"output": why, "output_format": "text"} if why else {}
+    return {"score": sum(verdict.passed for verdict in verdicts), **output, "tests": tests}

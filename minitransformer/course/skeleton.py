@@ -2,12 +2,14 @@
 
 import ast
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..runs import files
 from ..support.errors import InputError
-from .stages import PACKAGE, STAGES, check_number
+from . import handout
+from .stages import DERIVED, FORWARD_ONLY, PACKAGE, PROJECTS, STAGES, check_number, guide_for
 
 SOURCE = Path(__file__).parents[1]
 FOLDERS = ("support", "autograd", "nn", "models", "optim", "decoding")
@@ -24,6 +26,25 @@ from .models.language import LanguageModel
 from .models.transformer import Transformer
 from .support.streams import manual_seed
 '''
+NO_FORMULAS = "\nFORMULAS = False  # so the grader's hints give no derivation away\n"
+README = f"""# Your Transformer
+
+In `{PACKAGE}/`, replace each `raise NotImplementedError` with a body. [The guide](docs/guide/\
+README.md) teaches what you need. Run these commands in this folder:
+
+```sh
+minitransformer course check .                   # what passes, and what is next
+minitransformer course check . --only softmax    # one function, in about a second
+minitransformer course check . --only softmax --debug  # stop at your breakpoint(), or at an error
+minitransformer course start . --project bpe     # add a project's blank file
+```
+
+Only NumPy on a CPU is checked, so you can ignore `widen`, `narrow` and devices. The rest of the
+package is given. Try it with `import {PACKAGE} as mt`.
+
+| Part | You write |
+| --- | --- |
+"""
 
 
 def find(source: str, symbol: str) -> Any:
@@ -44,39 +65,65 @@ def with_body(source: str, symbol: str, body: str) -> str:
     return "".join([*lines[:kept], body, *lines[node.end_lineno :]])
 
 
-def sources(stage: int) -> dict[str, str]:
+def with_docstring(source: str, symbol: str, text: str) -> str:
+    old, lines = find(source, symbol).body[0], source.splitlines(keepends=True)
+    lines[old.lineno - 1 : old.end_lineno] = [f'{" " * old.col_offset}"""{text}"""\n']
+    return "".join(lines)
+
+
+def sources(stage: int, formulas: bool = True) -> dict[str, str]:
     """Each file of the package, with this stage and the later ones left to write."""
     paths = sorted(path for folder in FOLDERS for path in (SOURCE / folder).rglob("*.py"))
     found = {path.relative_to(SOURCE).as_posix(): path.read_text("utf-8") for path in paths}
     for number, each in list(enumerate(STAGES, 1))[stage - 1 :]:
-        for place, note in each.blanks.items():
+        derives_softmax = not formulas and "nn/rules.py softmax" in each.blanks
+        for place, note in (each.blanks | (DERIVED if derives_softmax else {})).items():
             file, symbol = place.split()
             comment = "".join(f"# {line}\n" for line in textwrap.wrap(note, 88))
             body = f'{comment}raise NotImplementedError("stage {number}: {symbol}")\n'
             found[file] = with_body(found[file], symbol, body)
+    for place, text in ({} if formulas else FORWARD_ONLY).items():
+        file, symbol = place.split()
+        found[file] = with_docstring(found[file], symbol, text)
     needed = {name: text for name, text in found.items() if name not in NOT_NEEDED}
-    return needed | {"__init__.py": INIT}
+    return needed | {"__init__.py": INIT if formulas else INIT + NO_FORMULAS}
 
 
 def readme() -> str:
-    text = (
-        f"# Your Transformer\n\nIn `{PACKAGE}/`, replace each `raise NotImplementedError` with a "
-        "body. To learn what is next:\n\n```sh\nminitransformer course check .\n```\n\n"
-        "Only NumPy on a CPU is checked, so you can ignore `widen`, `narrow` and devices. The "
-        f"rest of the package is given. From this folder, try it with `import {PACKAGE} as mt`."
-        "\n\n| Stage | In minitransformer's docs/guide | You write |\n| --- | --- | --- |\n"
-    )
+    rows = []
     for number, stage in enumerate(STAGES, 1):
         blanks = ", ".join(f"`{place}`" for place in stage.blanks)
-        text += f"| {number}. {stage.title} | {stage.guide} | {blanks} |\n"
-    return text
+        rows.append(f"| [Stage {number}, {stage.title}](docs/guide/{stage.guide}) | {blanks} |\n")
+    rows += [f"| [Project {x}](docs/guide/{guide_for(x)}) | `{x}.py` |\n" for x in PROJECTS]
+    return README + "".join(rows)
 
 
-def write(folder: Path, stage: int = 1) -> None:
-    content = {f"{PACKAGE}/{name}": text for name, text in sources(check_number(stage)).items()}
+def write(folder: Path, stage: int = 1, formulas: bool = True) -> None:
+    code = {f"{PACKAGE}/{name}": x for name, x in sources(check_number(stage), formulas).items()}
     if folder.exists() and (not folder.is_dir() or files.names_in(folder) - {".git"}):
         raise InputError(f"{folder} is not an empty folder, and your work there is never replaced")
-    for name, text in (content | {"README.md": readme()}).items():
-        with files.writing(folder / name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, "utf-8")
+    add(folder, code | {"README.md": readme()} | handout.pages(formulas))
+
+
+def write_solution(folder: Path) -> None:
+    write(folder, len(STAGES))
+    for name in PROJECTS:
+        source = (SOURCE / f"course/solutions/{name}.py").read_text("utf-8")
+        add(folder, {f"{name}.py": handout.on_their_engine(source)})
+
+
+def add_project(folder: Path, name: str, formulas: bool = True) -> None:
+    """Its blank file. A folder from an earlier release gets the guide too."""
+    if (path := folder / f"{name}.py").exists():
+        raise InputError(f"{path} is there already, and your work is never replaced")
+    blank = f'"""Project {name}. docs/guide/{guide_for(name)} says what to write here."""\n'
+    add(folder, {path.name: blank} | handout.pages(formulas))
+
+
+def add(folder: Path, content: Mapping[str, str | bytes]) -> None:
+    """Write the files that are not there yet."""
+    for name, data in content.items():
+        if not (path := folder / name).exists():
+            with files.writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data.encode() if isinstance(data, str) else data)

@@ -1,8 +1,9 @@
-"""The stages: which bodies each leaves blank, and what a student must know to write them."""
+"""The stages and the projects: what a student writes in each, and must know to write it."""
 
 from typing import NamedTuple
 
 from ..support.errors import InputError
+from ..support.fields import check_known
 
 PACKAGE = "mytransformer"
 
@@ -13,13 +14,14 @@ class Stage(NamedTuple):
     blanks: dict[str, str]
 
 
-RULE = "Return the value, and a pullback that returns a tuple with one gradient for each input."
+RULE = "Return the value, and a pullback that returns a tuple with one gradient for each input. "
+RULE += "Change no array in place: a pullback may run more than once."
 
 # Each stage's blanks, in the order to write them: "file function", and a note for its body.
 WALK = {
     "autograd/graph.py newest_first": "Include `root`. A parent may be None. Use a loop, since a "
     "graph can be deeper than Python's stack. A higher `number` is newer. Follow only parents "
-    "whose `number` is above `since`.",
+    "whose `number` is above `since`. Return a list in which each node comes before its parents.",
     "autograd/graph.py backward": "`pull(node, grad)` gives (parent, share) pairs. Return {node: "
     "gradient} for the nodes whose `keeps_grad` is true, and set no `.grad`. First call "
     "`check_usable` on every node. Unless `keep_graph`, set each pullback to None once it has run.",
@@ -49,7 +51,8 @@ MLP = {
     "three gradients even so, of which the third may then be None.",
     "nn/layers.py xavier_uniform": "Return (fan_out, fan_in) uniform numbers, drawn from "
     "`streams.generator()`, which is a NumPy Generator.",
-    "optim/rules.py sgd": "Change `weight`, and `velocity` unless it is None, in place.",
+    "optim/rules.py sgd": "Change `weight` and `velocity` in place. With no momentum, `velocity` "
+    "is None.",
 }
 LOSSES = {
     "nn/rules.py softmax": RULE,
@@ -70,8 +73,8 @@ ATTENTION = {
     "`mask.bias(slice(0, queries), slice(0, keys), scores)` to the scores, and finish with "
     "`softmax_or_zeros`.",
     "nn/rules.py attention": "Between P and its product with V, apply your `dropout` rule.",
-    "nn/rules.py split_heads": "Head h has features h·d_k to (h + 1)·d_k.",
-    "nn/rules.py merge_heads": "",
+    "nn/rules.py split_heads": "Head h has features h·d_k to (h + 1)·d_k. x may be a Tensor.",
+    "nn/rules.py merge_heads": "x may be a Tensor.",
 }
 TRANSFORMER = {
     "nn/positions.py sinusoids": "`positions` is an array of any shape, and d_model may be odd. "
@@ -92,10 +95,11 @@ ADAM = {
     "optim/schedules.py noam_rate": "",
 }
 DECODING = {
-    "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`.",
+    "decoding/beam.py length_penalty": "The 5 is `offset`, and the 6 is `offset + 1`. `length` "
+    "may be an array.",
     "decoding/greedy.py greedy": "See Decoder in decoder.py; here the width is 1. Feed "
     "`special.start` first, which is one token or one for each row. Take the likeliest token that "
-    "is not in `special.never`, and stop at `special.end`. No limit is 0.",
+    "is not in `special.never`, and stop at `special.end`. Every limit is at least 1.",
 }
 
 STAGES = [
@@ -130,9 +134,53 @@ SECTIONS = {
 }
 REQUIRED = len(STAGES) - 1  # the last needs the `hub` extra and a download
 
+# Each project's functions, in the order in which they are checked.
+PROJECTS = {
+    "loop": ("batches", "validate", "decode", "train"),
+    "bpe": ("learn", "encode", "decode"),
+    "gpt": ("GPT",),
+    "sampling": ("probabilities", "forward", "generate"),
+}
+Part = int | str  # a stage's number, or a project's name
 
-def guide_for(stage: Stage, symbol: str | None) -> str:
-    page, first = stage.guide.split("#")
+# For --no-formulas: docstrings that say what a rule computes, and nothing of its gradient.
+FORWARD_ONLY = {
+    "autograd/rules.py matmul": "out[i, j] = Σₖ x[i, k]·y[k, j].",
+    "autograd/rules.py getitem": "x[index].",
+    "autograd/graph.py unbroadcast": "The gradient of a value of this shape, from that of its "
+    "broadcast copy.",
+    "nn/layers.py xavier_uniform": "The variance is 2 / (fan_in + fan_out).",
+    "nn/rules.py linear": "y = x·Wᵀ + b.",
+    "nn/rules.py softmax": "pᵢ = exp(xᵢ) / Σ exp(xⱼ).",
+    "nn/rules.py log_softmax": "yᵢ = xᵢ − log Σ exp(xⱼ).",
+    "nn/rules.py label_smoothed_kl": "Σ t·log t − Σ t·log p, averaged over the tokens that are "
+    "not padding.",
+    "nn/losses.py weighted_cross_entropy": "Each row's −Σ t·log p, times its weight.",
+    "nn/rules.py layer_norm": "y = w·(x − μ) / √(variance + ε) + b.",
+    "nn/rules.py rms_norm": "y = w·x / √(mean(x²) + ε).",
+    "nn/rules.py dropout": "y = x·keep / (1 − rate).",
+    "nn/rules.py attention": "O = P·V, where P = softmax(Q·Kᵀ/√d_k + mask).",
+}
+# This given helper is softmax's derivation, so --no-formulas leaves it blank too.
+DERIVED = {"nn/rules.py through_softmax": "Your `softmax` and `attention` can share this."}
+
+
+def files_of(part: Part) -> dict[str, str]:
+    """For each function that the student writes, its file."""
+    if isinstance(part, str):
+        return dict.fromkeys(PROJECTS[part], f"{part}.py")
+    places = (place.split() for place in STAGES[part - 1].blanks)
+    return {symbol: f"{PACKAGE}/{file}" for file, symbol in places}
+
+
+def title_of(part: Part) -> str:
+    return f"project {part}" if isinstance(part, str) else f"stage {part}, {STAGES[part - 1].title}"
+
+
+def guide_for(part: Part, symbol: str | None = None) -> str:
+    if isinstance(part, str):
+        return f"projects/{part}.md"
+    page, first = STAGES[part - 1].guide.split("#")
     return f"{page}#{SECTIONS.get(symbol or '', first)}"
 
 
@@ -140,3 +188,12 @@ def check_number(stage: int) -> int:
     if not 1 <= stage <= len(STAGES):
         raise InputError(f"the stage must be from 1 to {len(STAGES)}, not {stage}")
     return stage
+
+
+def find_function(name: str, project: str | None) -> tuple[Part, str]:
+    """The part that has this function, and its whole name: `residual` is `Layer.residual`."""
+    parts: list[Part] = [project] if project else [*range(1, len(STAGES))]
+    known = {symbol: (part, symbol) for part in parts for symbol in files_of(part)}
+    known |= {x.removeprefix("Layer."): known[x] for x in known}
+    check_known("function", name, known)
+    return known[name]

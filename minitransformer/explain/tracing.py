@@ -1,12 +1,12 @@
 """Watching a backward pass, node by node."""
 
+import sys
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..autograd import graph
-from ..autograd.graph import Node
+from ..autograd.graph import Node, Pullback
 from ..autograd.tensor import Tensor, raw
 from ..support import backend
 from ..support.backend import Array
@@ -26,19 +26,25 @@ def size_of(grad: Array) -> float:
 
 
 def root_of(tensor: Tensor) -> Node:
-    if not isinstance(tensor, Tensor) or tensor.node is None:
+    if not hasattr(node := getattr(tensor, "node", None), "pullback"):
         raise InputError("this has no graph: it must be a Tensor made with requires_grad=True")
-    return tensor.node
+    return cast(Node, node)
+
+
+def engine_of(node: Node) -> Any:
+    """The graph.py that made it: ours, or the one in a student's course folder."""
+    return sys.modules[type(node).__module__]
 
 
 def rehearse(tensor: Tensor) -> dict[Node, Visit]:
     """Run the engine's own backward pass, but keep the graph and leave every `.grad` alone."""
-    nodes = graph.newest_first(root_of(tensor))
+    graph = engine_of(root := root_of(tensor))
+    nodes = graph.newest_first(root)
     pullbacks = {node: node.pullback for node in nodes if node.pullback}
     sizes: dict[Node, float] = {}
     arrivals: dict[Node, list[tuple[Node, float]]] = {node: [] for node in nodes}
 
-    def watched(node: Node) -> graph.Pullback:
+    def watched(node: Node) -> Pullback:
         def pullback(grad: Array) -> list[Array]:
             sizes[node], node.pullback = size_of(grad), pullbacks[node]
             pairs = graph.pull(node, grad)

@@ -91,7 +91,8 @@ class GroupedAttention(MultiheadAttention):
         mask: Any = None,
         cache: Cache | None = None,
     ) -> Tensor:
-        checks.expect(key is None and value is None, "GroupedAttention is only self-attention")
+        is_self = all(x is None or x is query for x in (key, value))
+        checks.expect(is_self, "GroupedAttention is only self-attention")
         checks.cache(cache)
         qkv = F.linear(query, self.in_proj_weight, self.in_proj_bias)
         every_head = rules.split_heads(qkv, self.num_heads + 2 * self.kv_heads)

@@ -1,185 +1,228 @@
-"""Stages 1 to 5: the graph, the rules, and the gradient checker."""
+"""Stages 2 to 5: the primitives' rules, and the gradient checker."""
 
-import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, expect_call, expect_rule, listed, normal
+from .rules import RANKS, ZEROS, Rule, expect_tuple, summed_to
+from .tools import (
+    call,
+    checks,
+    expect,
+    expect_call,
+    expect_true,
+    formula,
+    going_on,
+    listed,
+    normal,
+    shown,
+    trying,
+    with_zeros,
+)
 
-ONE = np.ones(())
-
-
-def node(mt: Any, name: str, *parents: Any, slopes: tuple[float, ...] = ()) -> Any:
-    """A Node made by hand, since no rule is written yet."""
-    slopes = slopes or (1,) * len(parents)
-
-    def pullback(grad: Any) -> tuple[Any, ...]:
-        return tuple(grad if slope == 1 else np.asarray(grad * slope) for slope in slopes)
-
-    return mt.autograd.graph.Node(name, ONE, parents, pullback if parents else None)
-
-
-@checks(1, "newest_first")
-def the_order(mt: Any) -> None:
-    graph, a = mt.autograd.graph, node(mt, "a")
-    c = node(mt, "c", b := node(mt, "b", a, None))
-    node(mt, "unused", a)
-    for parents in ((a, c, b), (b, a, c), (c, b, a, a)):
-        what = f"the graph b(a, None), c(b), d({', '.join(x.name for x in parents)})"
-        order = [x.name for x in graph.newest_first(node(mt, "d", *parents))]
-        expect(what, order, list("dcba"), "list each node once, after every node that used it")
-    order = [x.name for x in graph.newest_first(c, since=a.number)]
-    expect("c(b), b(a), with since=a.number", order, ["c", "b"], "leave out what is not newer")
-    chain = functools.reduce(lambda x, _: node(mt, "x", x), range(3000), a)
-    expect("the length of a chain of 3,001", len(graph.newest_first(chain)), 3001, "visit them all")
+BROADCAST = "the inputs are broadcast; return gradients of grad's shape, and the graph sums them"
+EXTREME = "these numbers are very large or very small, so nothing may be clipped, or padded with ε"
+WIDE = np.array([1e-30, 1e-12, 3e-7, 1.0, 4e8, 1e30])
 
 
-@checks(1, "backward")
-def the_walk(mt: Any) -> None:
-    def walk(root: Any, seed: Any = ONE, **options: Any) -> dict[str, float]:
-        found = mt.autograd.graph.backward(root, seed.copy(), **options)
-        return dict(sorted((x.name, float(grad)) for x, grad in found.items()))
-
-    a, b = node(mt, "a"), node(mt, "b")
-    hint = "start from `grad`, and return the gradient of each node whose keeps_grad is true"
-    found = walk(node(mt, "c", a, b, slopes=(2, 3)), 5 * ONE)
-    expect("c = 2a + 3b, with grad = 5", found, {"a": 10.0, "b": 15.0}, hint)
-    (kept := node(mt, "k", a, slopes=(2,))).keeps_grad = True
-    found = walk(node(mt, "c", kept, slopes=(3,)))
-    expect("c = 3k, k = 2a, where k keeps_grad", found, {"a": 6.0, "k": 3.0}, hint)
-
-    twice = node(mt, "b", a, a, slopes=(2, 3))
-    hint = "a value that is used twice gets the sum of both shares: add, and do not overwrite"
-    found = walk(node(mt, "c", twice, twice, slopes=(4, 5)))
-    expect("c = 4b + 5b, b = 2a + 3a", found, {"a": 45.0}, hint)
-    hint = "`+=` changes an array that another node also holds; write `total = total + share`"
-    found = walk(node(mt, "d", node(mt, "c", a, b), a))
-    expect("d = c + a, c = a + b", found, {"a": 2.0, "b": 1.0}, hint)
-
-    root, hint = node(mt, "b", a), "set a pullback to None after it has run, unless keep_graph"
-    for keep in (True, False):
-        walk(root, keep_graph=keep)
-        is_left = bool(root.pullback)
-        expect(f"whether a pullback is left, with keep_graph={keep}", is_left, keep, hint)
-    a.written = (root := node(mt, "b", a)).number + 1
-    try:
-        outcome: Any = walk(root)
-    except RuntimeError:
-        outcome = "an error"
-    expect("a graph whose leaf has since changed", outcome, "an error", "call check_usable first")
-
-
-def elementwise(name: str, function: Any, count: int, hint: str, positive: bool = False) -> None:
+def elementwise(name: str, reference: Any, value: str, slope: str, *extreme: np.ndarray) -> None:
     @checks(2, name)
     def check(mt: Any) -> None:
-        inputs = [np.abs(x) if positive else x for x in normal(*[(5,)] * count)]
-        chain = f"{hint}, and the chain rule multiplies that by grad"
-        hints = f"the value is NumPy's {name}", chain
-        expect_rule(getattr(mt.autograd.rules, name), inputs, function(*inputs), hints)
+        hints = f"the value is {value}", f"{slope}, and the chain rule multiplies that by grad"
+        rule, count = Rule(getattr(mt.autograd.rules, name), reference, *hints), len(extreme)
+
+        def inputs(*shapes: tuple[int, ...]) -> list[Any]:
+            return [np.asarray(abs(x)) if name == "log" else x for x in normal(*shapes[:count])]
+
+        rule.check(inputs((5,), (5,)))
+        for shape in ((2, 2), (2, 1, 3, 2), ()):
+            rule.check(inputs(shape, shape), RANKS)
+        if count == 2:
+            for shapes in (((2, 3), (3,)), ((3, 1), (1, 3)), ((), (2, 2)), ((2, 1, 2), ())):
+                rule.check(inputs(*shapes), BROADCAST)
+        if name != "log":
+            x, *rest = inputs((6,), (6,))
+            zeroed = [*with_zeros(x), *rest] if name == "divide" else with_zeros(x, *rest)
+            rule.check(zeroed, "at 0, relu's slope is taken to be 0" if name == "relu" else ZEROS)
+        if name == "tanh":
+            rule.check([*extreme], "exp overflows at these numbers, though tanh does not")
+        else:
+            rule.in_float64([*extreme], EXTREME, small=True)
 
 
-elementwise("add", np.add, 2, "each slope is 1")
-elementwise("multiply", np.multiply, 2, "the slope in x is y, and in y it is x")
-elementwise("divide", np.divide, 2, "the slopes are 1/y and −x/y²")
-elementwise("exp", np.exp, 1, "the slope is the value itself")
-elementwise("log", np.log, 1, "the slope is 1/x", positive=True)
-elementwise("tanh", np.tanh, 1, "the slope is 1 − tanh(x)²")
-elementwise("relu", lambda x: np.maximum(x, 0), 1, "the slope is 1 where x > 0, and 0 elsewhere")
+def relu(x: np.ndarray) -> np.ndarray:
+    return np.where(x.real > 0, x, 0)
+
+
+elementwise("add", np.add, "x + y", "each slope is 1", WIDE, 2 * WIDE)
+elementwise("multiply", np.multiply, "x·y", "the slopes are y and x", WIDE, -WIDE)
+elementwise("divide", np.divide, "x/y", "the slopes are 1/y and −x/y²", WIDE[::-1], -WIDE)
+elementwise("exp", np.exp, "eˣ", "the slope is eˣ", np.array([-300.0, -40, 1e-9, 40, 100, 600]))
+elementwise("log", np.log, "the natural logarithm", "the slope is 1/x", WIDE**8 * 2)
+elementwise("tanh", np.tanh, "tanh(x)", "the slope is 1 − tanh²", np.array([-1e3, -90, 5, 90, 1e3]))
+elementwise("relu", relu, "max(x, 0)", "the slope is 1 or 0", np.append(WIDE, -WIDE) ** 7)
+
+
+def subsets(axes: int) -> list[tuple[int, ...]]:
+    sizes = [*range(1, axes + 1), 0]
+    return [x for size in sizes for x in itertools.combinations(range(axes), size)]
 
 
 @checks(3, "unbroadcast")
 def copies_add(mt: Any) -> None:
-    grad = np.arange(12.0).reshape(2, 2, 3)
-    for shape in ((2, 3), (3,), (), (2, 1, 3), (2, 1), (1, 2, 1), (1,)):
-        places = np.broadcast_to(np.arange(np.prod(shape, dtype=int)).reshape(shape), grad.shape)
-        expected = np.bincount(places.ravel(), grad.ravel()).reshape(shape)
-        hint = "sum away the axes in front, then sum each axis of length 1 with keepdims=True"
-        expect_call(mt.autograd.graph.unbroadcast, [grad.copy(), shape], expected, hint)
+    hint = formula("sum away the axes in front, then sum each axis of length 1 with keepdims=True")
+    for whole in ((2, 3), (3, 3), (2, 2, 3), (1, 3), (3, 1, 1), (2, 2, 2, 2), (1, 2, 1, 3), ()):
+        (grad,) = normal(whole)
+        for tail in (whole[i:] for i in range(len(whole) + 1)):
+            for stretched in subsets(len(tail)):
+                shape = tuple(1 if i in stretched else n for i, n in enumerate(tail))
+                places = np.arange(np.prod(shape, dtype=int)).reshape(shape) + np.zeros(whole, int)
+                expected = np.bincount(places.ravel(), grad.ravel()).reshape(shape)
+                expect_call(mt.autograd.graph.unbroadcast, [grad, shape], expected, hint)
 
 
 @checks(3, "reduce_sum")
 def a_sum(mt: Any) -> None:
-    (x,) = normal((2, 3))
-    back = "every element gets its sum's gradient: broadcast it to x's shape"
-    hints = "sum with keepdims=True", back
-    for axis in ((0,), (1,), (0, 1)):
-        expect_rule(mt.autograd.rules.reduce_sum, [x], x.sum(axis, keepdims=True), hints, axis=axis)
+    def reference(x: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
+        return x.sum(axis, keepdims=True)
+
+    back = "every element gets its sum's gradient, so broadcast that to x's shape"
+    rule = Rule(mt.autograd.rules.reduce_sum, reference, "sum each axis, with keepdims=True", back)
+    for shape in ((2, 3), (3,), (2, 2, 2), (2, 1, 3, 2), ()):
+        for axis in subsets(len(shape)):
+            hint = "" if axis else "`axis` is empty, so nothing is summed"
+            rule.check(normal(shape), hint, axis=axis)
+    rule.check(with_zeros(*normal((2, 3, 2))), ZEROS, axis=(2, 0))
 
 
 @checks(3, "share_among")
 def ties(mt: Any) -> None:
-    x, grad = np.array([[3.0, 3, 1], [0, 2, 5]]), np.array([[4.0], [6]])
-    (yours,) = mt.autograd.rules.reduce_max(x, axis=(1,))[1](grad)
-    what = f"the gradient of reduce_max({listed(x, axis=(1,))}), with grad = {listed(grad)}"
-    expect(what, yours, np.array([[2.0, 2, 0], [0, 0, 6]]), "divide by the ties along `axis`")
+    rng, hint = (
+        np.random.default_rng(0),
+        formula("divide by the number of ties along all of `axis`"),
+    )
+    cases: list[Any] = [(np.array([[3, 3, 1], [0, 2, 5]]), (1,)), (np.ones((2, 300)), (1,))]
+    for shape in ((3, 3), (4,), (3, 2, 3), (2, 3, 1, 2), ()):
+        cases += [(rng.integers(0, 3, shape), axis) for axis in subsets(len(shape))]
+    for x, axis in cases:
+        chosen = np.asarray(x == x.max(axis, keepdims=True))
+        what = trying(f"share_among({listed(chosen, axis)})", chosen)
+        pullback = mt.autograd.rules.share_among(given := chosen.copy(), axis)
+        expect_true(callable(pullback), "it must return the pullback alone, which is a function")
+        counts = chosen.sum(axis, keepdims=True)
+        for grad in normal(counts.shape, counts.shape):
+            back = going_on(f"{what}, with grad = {shown(grad)}", chosen, grad)
+            expect_tuple(shares := pullback(handed := grad.copy()), 1)
+            expect(back, summed_to(shares[0], x.shape), np.asarray(chosen * grad / counts), hint)
+            is_same = (handed == grad).all() and (given == chosen).all()
+            expect_true(is_same, "it changed `grad` or `chosen`, which others may still use")
 
 
 @checks(3, "transpose")
 def moving_axes(mt: Any) -> None:
-    (x,) = normal((2, 2, 2))
-    hints = "the value is NumPy's", "the way back is the inverse order, np.argsort(axes)"
-    for axes in ((0, 2, 1), (1, 2, 0)):
-        expect_rule(mt.autograd.rules.transpose, [x], x.transpose(axes), hints, axes=axes)
+    hints = "the value is x.transpose(axes)", "the way back is the inverse order, np.argsort(axes)"
+    rule = Rule(mt.autograd.rules.transpose, lambda x, axes: x.transpose(axes), *hints)
+    for shape in ((2, 2, 2), (2, 3), (3,), (2, 1, 3, 2), ()):
+        for axes in itertools.permutations(range(len(shape))):
+            rule.check(normal(shape), axes=axes)
 
 
 @checks(4, "matmul")
 def products(mt: Any) -> None:
-    batch = "`.T` reverses every axis: use swapaxes(-1, -2)"
-    vector = "first make the vector a matrix"
-    for left, right, hint in (
-        ((2, 2), (2, 2), "dx = grad·yᵀ, and dy = xᵀ·grad"),
-        ((2, 2, 3), (2, 3, 1), batch),
-        ((2, 1, 3), (3, 2), batch),
-        ((2, 3), (3,), f"{vector}, a column, and give grad that axis too"),
-        ((3,), (3, 2), f"{vector}, a row, and give grad that axis too"),
-        ((3,), (3,), vector),
-    ):
-        x, y = normal(left, right)
-        expect_rule(mt.autograd.rules.matmul, [x, y], x @ y, ("the value is x @ y", hint))
+    hints = "the value is x @ y", "dx = grad·yᵀ, and dy = xᵀ·grad"
+    rule = Rule(mt.autograd.rules.matmul, np.matmul, *hints)
+    for shapes in (((2, 2), (2, 2)), ((2, 3), (3, 4)), ((1, 3), (3, 1)), ((2, 1), (1, 3))):
+        rule.check(normal(*shapes))
+    rule.check(with_zeros(*normal((2, 3), (3, 2))), ZEROS)
+    batch = "any number of batch axes may come first, of any length, so transpose only the last two"
+    vector = "a vector counts as a row on the left, and a column on the right; grad lacks that axis"
+    lefts = (2, 2, 3), (2, 3), (2, 2, 2, 3), (3, 1, 1, 3), (1, 3), (3,)
+    rights = (2, 3, 2), (3, 2), (1, 2, 3, 1), (1, 3, 3), (3,)
+    for left, right in itertools.product(lefts, rights):
+        rule.check(normal(left, right), vector if (3,) in (left, right) else batch)
+    rule.check(normal((1,), (1,)), vector)
 
 
 @checks(4, "getitem")
 def indexing(mt: Any) -> None:
-    (x,) = normal((3, 2))
-    hints = "the value is x[index]", "add grad into zeros; what is picked twice needs scatter_add"
-    rows_twice, element_twice = (np.array([0, 0, 2]),), (np.array([1, 1]), np.array([0, 0]))
-    for index in ((slice(1, None), 0), rows_twice, element_twice):
-        expect_rule(mt.autograd.rules.getitem, [x], x[index], hints, index=index)
+    hints = "the value is x[index]", "each element's gradient goes back to where it came from"
+    rule = Rule(mt.autograd.rules.getitem, lambda x, index: x[index], *hints)
+    (x,), at, whole = normal((3, 2, 2)), np.array, slice(None)
+    plain = (slice(1, None), 0), (-1, 1, 0), (slice(None, None, -2),), (..., None, 1), ()
+    for index in (*plain, (x > 0,), (whole, at([True, False])), (at([2, 0]),)):
+        rule.check([x], index=index)
+    rule.check(with_zeros(x), ZEROS, index=(slice(1, None),))
+    hint = "this index picks an element twice, and `zeros[index] += grad` adds only once"
+    rows = at([0, 0, 2]), at([2, -1]), at([[0, 1], [1, 0]])
+    twice = (at([1, 1]), at([0, 0])), (whole, at([1, 1, 0])), (at([0, 0]), whole, at([1, 1]))
+    for repeats in (*((x,) for x in rows), *twice, (..., at([1, 1])), (0, at([1, 1]))):
+        rule.check([x], hint, index=repeats)
 
 
 @checks(5, "slope")
 def a_difference(mt: Any) -> None:
-    slope, x = mt.autograd.gradcheck.slope, mt.tensor(np.array([1.0, 2.0]))
-    yours = slope(lambda: x * x * x, x, (1,), 0.5)
-    hint = "step to both sides, and divide by the whole distance, 2ε"
-    expect("x³ at [1, 2], element (1,), with ε = 0.5", yours, np.array([0, 12.25]), hint)
-    expect("x afterwards", x.data, np.array([1.0, 2.0]), "put the element back")
-    hint = "this f returns x's own memory, so copy each value before you move x again"
-    expect("f(x) = x, element (0,)", slope(lambda: x, x, (0,), 0.5), np.array([1.0, 0]), hint)
+    def check(data: Any, element: tuple[int, ...], eps: float, cubed: bool, hint: str) -> None:
+        def f(x: Any) -> Any:
+            return x * x * x + x.sum() ** 2 if cubed else x
+
+        x, step = mt.tensor(data := np.array(data, float)), np.zeros(np.shape(data))
+        step[element] = eps
+        what = (
+            f"{'x³ + (Σx)²' if cubed else 'x itself'} at {listed(data, element=element, eps=eps)}"
+        )
+        x.data = data.copy("K")
+        trying(what, data)
+        yours = mt.autograd.gradcheck.slope(lambda: mt.Tensor(f(x.data)), x, element, eps)
+        expect(what, yours, np.asarray((f(data + step) - f(data - step)) / (2 * eps)), hint)
+        advice = (
+            "save the element and assign it back, since adding and subtracting ε would round it"
+        )
+        expect(f"x after {what}", x.data.tolist(), data.tolist(), advice)
+
+    hint = "move the element by ε to each side, and divide by the whole distance, 2ε"
+    check([1, 2], (1,), 0.5, True, hint)
+    check([1, 2], (0,), 0.5, False, "this f returns x's own memory, so copy each value at once")
+    check([[1e-20, 0.1], [0, -7.3]], (1, 1), 1e-3, True, RANKS)
+    flat = "x is a transposed array here, and flattening it makes a copy; index it with `element`"
+    check(np.arange(6).reshape(2, 3).T, (0, 1), 0.5, True, flat)
+    check(0.7, (), 0.25, True, RANKS)
+    for element in ((0, 0), (0, 1), (1, 0)):
+        check([[1e-20, 0.1], [0, -7.3]], element, 1e-6, False, f"{hint}, all in float64")
 
 
 @checks(5, "upstream_for")
 def a_check_that_can_fail(mt: Any) -> None:
-    first, second = (mt.autograd.gradcheck.upstream_for((2, 3)) for _ in range(2))
-    expect("the shape of upstream_for((2, 3))", first.shape, (2, 3), "use `shape`")
-    expect("a second call", second, first, "make a generator with a fixed seed in each call")
-    hint = "with equal numbers, a wrong softmax passes"
-    expect(f"how many numbers in {listed(first)} differ", len(set(first.ravel().tolist())), 6, hint)
+    stream = mt.support.streams.generator().bit_generator
+    for shape in ((2, 3), (1,), (), (2, 1, 3, 2), (50, 40)):
+        before = stream.state
+        first, second = (np.array(call(mt.autograd.gradcheck.upstream_for, shape)) for _ in "12")
+        expect_true(stream.state == before, "it used the model's random stream; make your own")
+        expect(f"the shape of upstream_for({shape})", first.shape, shape, "use `shape`")
+        expect("a second call", second, first * 1.0, "make a generator with a fixed seed each time")
+        expect_true(first.all(), "it has a 0, so that output's gradient would never be checked")
+        is_varied = len(np.unique(first)) >= 0.99 * first.size
+        expect_true(is_varied, "its numbers repeat, so a wrong gradient could pass")
 
 
 @checks(5, "agree")
 def tolerances(mt: Any) -> None:
-    for analytic, numeric, expected, hint in (
-        (1000.001, 1000.0, True, "a large gradient may be off by rtol times its size"),
-        (-1000.001, -1000.0, True, "the size is |numeric|"),
-        (1e-9, 0.0, True, "near 0, atol decides"),
-        (1.0005, 1.0, False, "0.05% is more than rtol"),
-        (0.5, 1.0, False, "the difference may be negative"),
-        (np.nan, 1.0, False, "every comparison with NaN is false, so test for agreement"),
-        (1.0, np.inf, False, "infinity is within any share of infinity"),
+    usual, finite = (1e-5, 1e-8), "both must be finite; every comparison with NaN is false"
+    for analytic, numeric, limits, expected, hint in (
+        (1000.001, 1000.0, usual, True, "a large gradient may be off by rtol times its size"),
+        (-1000.001, -1000.0, usual, True, "the size is |numeric|"),
+        (1e-9, 0.0, usual, True, "near 0, atol decides"),
+        (-1e-9, 1e-9, usual, True, "near 0, atol decides"),
+        (1e-7, 0.0, usual, False, "near 0, atol decides"),
+        (1.0005, 1.0, usual, False, "0.05% is more than rtol"),
+        (0.5, 1.0, usual, False, "the difference may be negative"),
+        (-1.0, 1.0, usual, False, "the sign counts"),
+        (2.0, 1.0, (0.6, 0.0), False, "rtol is a share of `numeric`"),
+        (1.0, 2.0, (0.6, 0.0), True, "rtol is a share of `numeric`"),
+        (1.5, 1.0, (0.3, 0.3), True, "the two tolerances add up"),
+        (3.0, 3.0, (0.0, 0.0), True, "the difference may equal the tolerance"),
+        *((x, 1.0, usual, False, finite) for x in (np.nan, np.inf)),
+        *((1.0, x, usual, False, finite) for x in (np.nan, np.inf, -np.inf)),
+        *((x, x, usual, False, finite) for x in (np.nan, np.inf)),
     ):
-        yours = bool(mt.autograd.gradcheck.agree(analytic, numeric, 1e-5, 1e-8))
-        expect(f"agree({analytic}, {numeric}, rtol=1e-5, atol=1e-8)", yours, expected, hint)
-    yours = bool(mt.autograd.gradcheck.agree(2.0, 1.0, 0.6, 0.0))
-    expect("agree(2.0, 1.0, rtol=0.6, atol=0.0)", yours, False, "rtol is a share of `numeric`")
+        expect_call(mt.autograd.gradcheck.agree, [analytic, numeric, *limits], expected, hint)

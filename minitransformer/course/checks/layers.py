@@ -1,54 +1,101 @@
-"""Stages 6 to 9: an MLP, and each layer's rule."""
+"""Stages 6 to 8: an MLP, and the rules of the losses, LayerNorm and dropout."""
 
 from typing import Any
 
 import numpy as np
 
-from .tools import checks, expect, expect_call, expect_rule, listed, normal, part_of
+from .rules import RANKS, ZEROS, Rule
+from .tools import (
+    call,
+    checks,
+    expect,
+    expect_true,
+    formula,
+    listed,
+    normal,
+    part_of,
+    trying,
+    with_zeros,
+)
+
+HUGE = "subtract the maximum along the axis before exp, and take no log of a probability"
+
+
+def log_probabilities(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    shifted = x - x.real.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 def probabilities(x: np.ndarray, axis: int = -1) -> np.ndarray:
-    return np.exp(x - np.logaddexp.reduce(x, axis, keepdims=True))
+    return np.exp(log_probabilities(x, axis))
+
+
+def normalised(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float) -> np.ndarray:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + eps) * weight + bias
 
 
 @checks(6, "linear")
 def a_linear_layer(mt: Any) -> None:
-    hints = "y = x·Wᵀ + b", "dx = dy·W, dW = dyᵀ·x and db = Σ dy; flatten x's leading axes first"
-    for shape, outputs in (((2, 2), 2), ((2, 2, 3), 2)):
-        x, weight, bias = normal(shape, (outputs, shape[-1]), (outputs,))
-        product = np.einsum("...i,oi->...o", x, weight)
-        expect_rule(mt.nn.rules.linear, [x, weight, bias], product + bias, hints)
-        expect_rule(mt.nn.rules.linear, [x, weight, None], product, hints)
+    def reference(x: np.ndarray, weight: np.ndarray, bias: Any) -> np.ndarray:
+        return x @ weight.T + (0 if bias is None else bias)
+
+    hints = "y = x·Wᵀ + b", "dx = dy·W, dW = dyᵀ·x and db = Σ dy"
+    rule = Rule(mt.nn.rules.linear, reference, *hints)
+    for shape in ((2, 2), (1, 3), (2, 2, 3), (3,), (2, 1, 2, 3), (2, 1)):
+        for outputs in (2, 1):
+            x, weight, bias = normal(shape, (outputs, shape[-1]), (outputs,))
+            rule.check([x, weight, bias], "" if len(shape) == 2 else RANKS)
+            rule.check([x, weight, None], "`bias` is None here")
+    rule.check([*with_zeros(*normal((3, 2), (2, 2))), np.zeros(2)], "a new layer's bias is all 0")
 
 
 @checks(6, "xavier_uniform")
 def initial_weights(mt: Any) -> None:
-    def drawn(seed: int) -> Any:
+    def drawn(seed: int, *shape: int) -> Any:
         mt.manual_seed(seed)
-        return mt.nn.layers.xavier_uniform(200, 400)
+        return call(mt.nn.layers.xavier_uniform, *shape)
 
-    weights, hint = drawn(0), "numbers uniform in ±b have variance b²/3, so b = √(6 / (in + out))"
-    expect("the shape of xavier_uniform(200, 400)", weights.shape, (200, 400), "it is (out, in)")
-    figures = np.array([weights.min(), weights.max(), weights.std()])
-    expected = np.array([-0.1, 0.1, 300**-0.5])
-    expect("its least, its greatest and its deviation", figures, expected, hint, 0.02)
-    repeats = [np.array_equal(weights, drawn(seed)) for seed in (0, 1)]
-    expect("whether seeds 0 and 1 repeat seed 0", repeats, [True, False], "use streams.generator()")
+    hint = formula("numbers uniform in ±b have variance b²/3, so b = √(6 / (fan_in + fan_out))")
+    for shape in ((200, 400), (901, 100), (1, 80000)):
+        weights, bound = drawn(0, *shape), (6 / sum(shape)) ** 0.5
+        what = f"xavier_uniform{shape}"
+        expect(f"the shape of {what}", np.shape(weights), shape, "it is (fan_out, fan_in)")
+        quartiles = np.quantile(weights, [0, 0.25, 0.5, 0.75, 1])
+        if abs(quartiles / bound - np.linspace(-1, 1, 5)).max() > 0.02:
+            expect(f"the quartiles of {what}", quartiles, np.linspace(-bound, bound, 5), hint)
+        expect_true(len(np.unique(weights)) > 0.9 * weights.size, "draw each number by itself")
+    small = np.array([drawn(seed, 2, 3) for seed in range(300)])
+    expect("the largest of many xavier_uniform(2, 3)", abs(small).max(), 1.2**0.5, hint, 0.01)
+    first, second = drawn(0, 3, 3), mt.nn.layers.xavier_uniform(3, 3)
+    repeats = [np.array_equal(first, x) for x in (drawn(0, 3, 3), drawn(1, 3, 3), second)]
+    with mt.support.streams.using(0):
+        is_current = np.array_equal(first, mt.nn.layers.xavier_uniform(3, 3))
+    what = "whether it is the same with the same seed, with another seed, and on the next call"
+    expect(what, repeats, [True, False, False], "draw from streams.generator()")
+    expect_true(is_current, "the generator may change, so call streams.generator() each time")
+
+
+def gradients(shape: tuple[int, ...]) -> list[np.ndarray]:
+    """One for each step of an optimizer: ordinary, partly 0, all 0, huge, tiny and ordinary."""
+    a, b, c = normal(shape, shape, shape, seed=5)
+    return [np.asarray(x) for x in (a, *with_zeros(b), 0 * a, 1e6 * c, 1e-12 * a, b)]
 
 
 @checks(6, "sgd")
 def descent(mt: Any) -> None:
-    hint = "in place, as with `-=`: v ← momentum·v + grad, then w ← w − lr·v"
-    for velocity, expected in ((None, [0.8, 2.0]), (np.array([4.0]), [0.6, 2.0, 4.0])):
-        arrays = [np.array([1.0]), np.array([2.0]), None if velocity is None else velocity + 0]
-        what = f"the arguments after sgd({listed(*arrays, lr=0.1, momentum=0.5)})"
-        mt.optim.rules.sgd(*arrays, lr=0.1, momentum=0.5)
-        expect(what, np.concatenate([x for x in arrays if x is not None]), np.array(expected), hint)
-    weight, velocity = np.zeros(1), np.zeros(1)
-    for _ in range(2):
-        mt.optim.rules.sgd(weight, np.ones(1), velocity, lr=1.0, momentum=0.5)
-    what = "a weight after two steps with grad 1, lr 1 and momentum 0.5"
-    expect(what, weight, np.array([-2.5]), hint)
+    for momentum, shape in ((x, y) for x in (0.0, 0.5, 0.9) for y in ((2,), (2, 1, 2), ())):
+        (weight,), velocity = normal(shape), np.zeros(shape) if momentum else None
+        step = "v ← momentum·v + grad, and then w ← w − lr·v" if momentum else "w ← w − lr·grad"
+        for lr, grad in zip((0.1, 0.0, 0.5, 0.01, 2.0, 0.1), gradients(shape), strict=True):
+            v = grad if velocity is None else np.asarray(momentum * velocity + grad)
+            expected, options = np.asarray(weight - lr * v), {"lr": lr, "momentum": momentum}
+            what = trying(f"sgd({listed(weight, grad, velocity, **options)})", weight)
+            mt.optim.rules.sgd(weight, handed := grad.copy(), velocity, **options)
+            hint = f"{step}; change the arrays in place, as `-=` does"
+            expect(f"grad after {what}", handed, grad, "leave the gradient as it was")
+            expect(f"velocity after {what}", velocity, v if momentum else None, hint)
+            expect(f"weight after {what}", weight, expected, hint)
 
 
 @checks(6, "")
@@ -56,125 +103,97 @@ def an_mlp_learns(mt: Any) -> None:
     mt.manual_seed(0)
     nn, x = mt.nn, np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32)
     y = np.array([[0.0], [1], [1], [0]])
+    what = trying("an MLP that is trained on XOR")
     model = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 1))
     sgd = mt.optim.SGD(model.parameters(), 0.05, momentum=0.9)
     for _ in range(400):
         sgd.zero_grad()
         nn.functional.mse_loss(model(x), y).backward()
         sgd.step()
-    hint = "each part passed alone, so look for one that changes an array that it was given"
-    expect("an MLP trained on XOR, rounded", model(x).numpy().round(), y, hint)
+    hint = "each part passed alone, so look for one that works only on the inputs that were checked"
+    expect(f"{what}, rounded", model(x).numpy().round(), y, hint)
 
 
-def softmax_check(name: str, of_probabilities: Any, hint: str) -> None:
+def softmax_check(name: str, reference: Any, slope: str) -> None:
     @checks(7, name)
     def check(mt: Any) -> None:
-        rule, (x,) = getattr(mt.nn.rules, name), normal((3, 3))
-        for axis in (-1, 0):
-            hints = "sum along `axis`, with keepdims=True", f"{hint}, summing along `axis`"
-            expect_rule(rule, [x], of_probabilities(probabilities(x, axis)), hints, axis=axis)
-        huge = np.array([[1000.0, 0.0], [-1000.0, -1000.0]])
-        expected = {"softmax": [[1, 0], [0.5, 0.5]], "log_softmax": [[0, -1000], [np.log(0.5)] * 2]}
-        advice = "subtract each row's own maximum first, and take no log of a probability"
-        expect(f"{name}({listed(huge)})", rule(huge, axis=-1)[0], np.array(expected[name]), advice)
+        hints = "sum along `axis`, with keepdims=True", f"{slope}, summing along `axis`"
+        rule = Rule(getattr(mt.nn.rules, name), reference, *hints)
+        for shape in ((3, 3), (3,), (2, 3, 2), (2, 1, 2, 3)):
+            for axis in (-1, *range(len(shape)), -len(shape)):
+                rule.check(normal(shape), "" if len(shape) == 2 else RANKS, axis=axis)
+        rule.check([np.zeros((2, 3))], "all of these inputs tie", axis=-1)
+        for x in ([[1000.0, 0, 999], [-1000, -1001, -1000]], [[30.0, 0, -30], [0, 100, 99]]):
+            rule.check([np.array(x)], HUGE, axis=-1)
+            rule.check([np.array(x).T], HUGE, axis=0)
+        hint = "a mask makes scores −∞, and their probability is exactly 0"
+        rule.check([np.array([[0.5, -np.inf, 1], [-np.inf, 2, -np.inf]])], hint, axis=-1)
 
 
-softmax_check("softmax", lambda p: p, "dx = p·(dp − Σ p·dp)")
-softmax_check("log_softmax", np.log, "dx = dy − p·Σ dy")
+softmax_check("softmax", probabilities, "dx = p·(dp − Σ p·dp)")
+softmax_check("log_softmax", log_probabilities, "dx = dy − p·Σ dy")
 
 
 @checks(7, "label_smoothed_kl")
 def the_loss(mt: Any) -> None:
-    def label_smoothed_kl(logits: Any, *, ids: Any, smoothing: float) -> Any:
-        target = part_of(mt.nn, "smoothing", "losses").SmoothedTarget(ids, 4, smoothing, 0)
+    def label_smoothed_kl(logits: Any, *, ids: Any, smoothing: float, pad_id: Any) -> Any:
+        kind = part_of(mt.nn, "smoothing", "losses").SmoothedTarget
+        target = kind(np.array(ids), logits.shape[1], smoothing, pad_id)
         return mt.nn.rules.label_smoothed_kl(logits, target=target)
 
-    (logits,), t = normal((3, 4)), np.array([[0.1, 0.8, 0.1], [0.1, 0.1, 0.8]])  # without padding
-    expected = (t * np.log(t / probabilities(logits)[:2, 1:])).sum() / 2
+    def reference(logits: Any, *, ids: Any, smoothing: float, pad_id: Any) -> Any:
+        columns, real = np.arange(logits.shape[1]), np.array(ids) != pad_id
+        t = (columns != pad_id) * smoothing / ((columns != pad_id).sum() - 1)
+        t = np.where(columns == np.array(ids)[:, None], 1 - smoothing, t)
+        terms = np.where(t > 0, t * (np.log(t) - log_probabilities(logits)), 0)
+        return terms[real].sum() / max(real.sum(), 1)
+
     hints = (
-        "a row's loss is −target.entropy − target.dot(log_p); zero the rows of padding, which is "
-        "id 0, and divide the sum by target.tokens",
+        "a row's loss is −target.entropy − target.dot(log_p); zero the rows of padding, and "
+        "divide the sum by target.tokens",
         "it is p − t, zero for padding, times grad / target.tokens",
     )
-    ids = np.array([2, 3, 0])
-    expect_rule(label_smoothed_kl, [logits], expected, hints, ids=ids, smoothing=0.2)
+    rule = Rule(label_smoothed_kl, reference, *hints)
+    for ids, smoothing, pad_id, hint in (
+        ([2, 3, 0], 0.2, 0, ""),
+        ([0, 3, 0, 3], 0.1, 0, ""),
+        ([1], 0.1, 0, "there is only one token"),
+        ([2, 3, 0], 0.0, 0, "with no smoothing t has zeros, and 0·log 0 counts as 0"),
+        ([2, 3, 0], 0.2, 3, "padding is id 3 here; `target` knows which id it is"),
+        ([2, 3, 0], 0.2, None, "no id is padding here; `target` knows that"),
+        ([0, 0], 0.1, 0, "every token is padding, so the loss is 0; `target.tokens` is never 0"),
+    ):
+        rule.check(normal((len(ids), 4)), hint, ids=ids, smoothing=smoothing, pad_id=pad_id)
+    huge = np.array([[0, 1000.0, 0, -40], [-1000, -1000, -1001, -1030], [500, 0, 0, 0]])
+    for smoothing in (0.0, 0.1):
+        rule.check([huge], HUGE, ids=[2, 3, 0], smoothing=smoothing, pad_id=0)
 
 
 @checks(8, "layer_norm")
 def normalising(mt: Any) -> None:
     hints = (
-        "along the last axis, divide by √(variance + ε), where the variance divides by n",
+        "along the last axis, divide by √(variance + eps), where the variance divides by d",
         "dx has three terms, in which dn = dy·w; dw = dy·n, and db = dy",
     )
-    for shape in ((2, 3), (2, 1, 4)):
-        x, weight, bias = normal(shape, shape[-1:], shape[-1:])
-        n = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.1)
-        expect_rule(mt.nn.rules.layer_norm, [x, weight, bias], n * weight + bias, hints, eps=0.1)
+    rule = Rule(mt.nn.rules.layer_norm, normalised, *hints)
+    for shape in ((2, 3), (3, 3), (2, 1), (2, 2, 4), (3,), (2, 1, 2, 3)):
+        rule.check(normal(shape, shape[-1:], shape[-1:]), "" if len(shape) == 2 else RANKS, eps=0.1)
+    x, *rest = normal((2, 4), (4,), (4,))
+    rule.check(with_zeros(x, *rest), ZEROS, eps=1e-5)
+    rule.check([np.ones((2, 4)), *rest], "the variance is 0 here, and only eps is left", eps=1e-5)
+    rule.check([x * 1e-6, *rest], "x is tiny, so `eps` must be used just as it is given", eps=1e-12)
+    hint = "the mean is far from 0, so mean(x²) − μ² rounds away the variance; subtract μ first"
+    rule.in_float64([x + 1e6, *rest], hint, eps=1e-5)
 
 
 @checks(8, "dropout")
 def dropping_out(mt: Any) -> None:
-    (x,) = normal((2, 6))
+    def reference(x: np.ndarray, rate: float, seed: int) -> np.ndarray:
+        return x * mt.support.streams.keep_mask(seed, rate, x.shape, "cpu") / (1 - rate)
+
     hints = "use keep_mask with the seed, and divide by 1 − rate", "use the same mask and scale"
-    for rate, seed in ((0.25, 1), (0.5, 2), (0.0, 0)):
-        keep = mt.support.streams.keep_mask(seed, rate, x.shape, "cpu")
-        expect_rule(mt.nn.rules.dropout, [x], x * keep / (1 - rate), hints, rate=rate, seed=seed)
-
-
-@checks(9, "causal_mask")
-def seeing_the_past(mt: Any) -> None:
-    mask, expected = mt.nn.masks.causal_mask(3), np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
-    expect("causal_mask(3)", mask, expected, "row i is True from column 0 to column i itself")
-    expect("its dtype", mask.dtype.name, "bool", "a mask of floats would be added to the scores")
-
-
-def weights_of(q: np.ndarray, k: np.ndarray, visible: Any = True) -> np.ndarray:
-    scores = np.einsum("...qd,...kd->...qk", q, k) * q.shape[-1] ** -0.5
-    return probabilities(np.where(visible, scores, -np.inf))
-
-
-@checks(9, "attention_weights")
-def scores(mt: Any) -> None:
-    q, k = normal((2, 2, 4), (2, 3, 4))
-    scaling = "divide the scores by √d_k, q's last axis, and normalise over keys"
-    masking = "add the mask's bias before the softmax, so that rows sum to 1"
-    for visible, hint in ((np.ones((2, 3), bool), scaling), (np.tri(2, 3, dtype=bool), masking)):
-        yours = mt.nn.rules.attention_weights(q, k, mt.nn.Mask(visible))
-        what = f"attention_weights({listed(q, k, visible)})"
-        expect(what, yours, weights_of(q, k, visible), hint)
-    yours = mt.nn.rules.attention_weights(q, k, mt.nn.Mask(np.zeros((2, 3), bool)))
-    expect("queries that see no key", yours, np.zeros((2, 2, 3)), "use softmax_or_zeros")
-
-
-@checks(9, "attention")
-def averaging(mt: Any) -> None:
-    def attention(q: Any, k: Any, v: Any, *, causal: bool, rate: float) -> Any:
-        mask = mt.nn.Mask(after=0 if causal else None)
-        return mt.nn.rules.attention(q, k, v, mask=mask, rate=rate, seed=3)
-
-    q, k, v = normal((2, 3, 2), (2, 3, 2), (2, 3, 3))
-    for causal, rate, hint in (
-        (False, 0.0, "dQ = dS·K/√d_k, dK = dSᵀ·Q/√d_k and dV = Pᵀ·dO, in that order"),
-        (True, 0.0, "a hidden key has P = 0, and needs no care"),
-        (False, 0.5, "dV uses P after dropout; the softmax rule uses P before it"),
-    ):
-        weights = weights_of(q, k, np.tri(3, dtype=bool) | (not causal))
-        weights = weights * mt.support.streams.keep_mask(3, rate, weights.shape, "cpu") / (1 - rate)
-        hints = "O = dropout(P)·V, with P from attention_weights", hint
-        expect_rule(attention, [q, k, v], weights @ v, hints, causal=causal, rate=rate)
-
-
-SIDE_BY_SIDE = np.arange(18.0).reshape(1, 3, 6)
-BY_HEAD = np.stack([SIDE_BY_SIDE[..., :3], SIDE_BY_SIDE[..., 3:]], axis=1)
-
-
-@checks(9, "split_heads")
-def splitting(mt: Any) -> None:
-    hint = "reshape to (batch, length, heads, d_k), and only then move the heads in front"
-    expect_call(mt.nn.rules.split_heads, [SIDE_BY_SIDE, 2], BY_HEAD, hint)
-
-
-@checks(9, "merge_heads")
-def merging(mt: Any) -> None:
-    hint = "move the heads back behind the length before you reshape"
-    expect_call(mt.nn.rules.merge_heads, [BY_HEAD], SIDE_BY_SIDE, hint)
+    rule = Rule(mt.nn.rules.dropout, reference, *hints)
+    for rate, seed in ((0.25, 1), (0.5, 2), (0.0, 0), (0.9, 2**62 + 1), (0.01, 0)):
+        for shape in ((2, 6), (12,), (2, 2, 2, 3), ()):
+            rule.check(normal(shape), "" if len(shape) == 2 else RANKS, rate=rate, seed=seed)
+    rule.check(with_zeros(*normal((2, 6))), ZEROS, rate=0.25, seed=1)

@@ -1,26 +1,45 @@
-"""What the checks share: comparing, finite differences, and the table that they fill."""
+"""What the checks share: the table that they fill, calling the student's code, and comparing."""
 
-from collections import defaultdict
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-Check = Callable[[Any], Any]  # it is given the student's package
-Hints = tuple[str, str]  # for a rule's value, and for its gradients
-CHECKS: dict[int, list[tuple[str, Check]]] = defaultdict(list)  # by stage, with what each is about
+# A check is given the student's package and, in a project, the project's module after it.
+Check = Callable[..., Any]
+CHECKS: dict[int | str, list[tuple[str, Check]]] = {}  # each with the function that it is about
 
 
 class Wrong(Exception):
     pass
 
 
-def checks(stage: int, function: str) -> Callable[[Check], Check]:
+class Now:
+    """Where the checks are, for the runner's report."""
+
+    function = ""
+    call = ""  # the latest call of the student's code
+    formulas = True  # whether a hint may give a derivation away
+    notes: tuple[str, ...] = ()
+    forget_prints: Callable[[], None] = staticmethod(lambda: None)
+
+
+def checks(part: int | str, function: str) -> Callable[[Check], Check]:
     def register(check: Check) -> Check:
-        CHECKS[stage].append((function, check))
+        CHECKS.setdefault(part, []).append((function, check))
         return check
 
     return register
+
+
+def note(text: str) -> None:
+    """Advice that does not fail the stage."""
+    Now.notes = tuple(dict.fromkeys([*Now.notes, text]))
+
+
+def formula(hint: str) -> str:
+    return hint if Now.formulas else "work this input through on paper, and compare"
 
 
 def part_of(package: Any, earlier: str, today: str) -> Any:
@@ -34,10 +53,20 @@ def normal(*shapes: tuple[int, ...], seed: int = 0) -> list[np.ndarray]:
     return [np.asarray(rng.uniform(0.2, 2, x).round(2) * rng.choice([-1, 1], x)) for x in shapes]
 
 
+def with_zeros(*arrays: np.ndarray) -> list[np.ndarray]:
+    """Every third element becomes 0, at other places in each array."""
+    places = [np.arange(x.size).reshape(x.shape) for x in arrays]
+    return [np.where(places[i] % 3 == i % 3, 0.0, x) for i, x in enumerate(arrays)]
+
+
 def shown(value: Any) -> str:
+    value = value.numpy() if hasattr(value, "numpy") else value
     if not isinstance(value, np.ndarray):
-        return repr(value.item() if isinstance(value, np.generic) else value)[:300]
-    text = np.array2string(value, precision=5, separator=", ", threshold=40, suppress_small=True)
+        text = repr(value.item() if isinstance(value, np.generic) else value)
+        return text if len(text) < 200 else f"{text[:200]}..."
+    if value.size > 24:
+        return f"an array of shape {value.shape}"
+    text = np.array2string(value, separator=", ", formatter={"float_kind": "{:.8g}".format})
     return " ".join(text.split())
 
 
@@ -45,64 +74,71 @@ def listed(*inputs: Any, **options: Any) -> str:
     return ", ".join([*map(shown, inputs), *(f"{name}={shown(x)}" for name, x in options.items())])
 
 
-def expect(what: str, yours: Any, expected: Any, hint: str, tolerance: float = 1e-6) -> None:
-    """Numbers are compared within the tolerance, and anything else must be equal."""
-    yours = yours.numpy() if hasattr(yours, "numpy") else yours
-    if isinstance(expected, np.ndarray | float):
-        if isinstance(yours, np.ndarray | np.generic | int | float | list):
-            if np.shape(yours) != np.shape(expected):
-                hint = f"the shape should be {np.shape(expected)}, and is {np.shape(yours)}; {hint}"
-            elif np.allclose(np.asarray(yours, float), expected, tolerance, tolerance / 100):
-                return
-    elif np.array_equal(yours == expected, True):
-        return
+def trying(what: str, *inputs: Any) -> str:
+    """Name the call that comes next. If it fails, only what it printed is shown."""
+    Now.forget_prints()
+    return going_on(what, *inputs)
+
+
+def going_on(what: str, *inputs: Any) -> str:
+    """Name a pullback's call. What its rule printed is still of use."""
+    shapes = " and ".join(str(x.shape) for x in inputs if hasattr(x, "shape"))
+    Now.call = what + (f"\nThe arrays have the shapes {shapes}" if shapes else "")
+    return what
+
+
+def expect(
+    what: str, yours: Any, expected: Any, hint: str, tolerance: float = 1e-7, small: bool = False
+) -> None:
+    """Numbers must be close, and anything else equal. With `small`, tiny ones count in full."""
+    yours, where = yours.numpy() if hasattr(yours, "numpy") else yours, ""
+    if not isinstance(expected, np.ndarray | float):
+        if is_same(yours, expected):
+            return
+    elif not isinstance(yours, np.ndarray | np.generic | int | float | list):
+        hint = f"it should be numbers, and its type is {type(yours).__name__}"
+    elif np.shape(yours) != np.shape(expected):
+        hint = f"the shape should be {np.shape(expected)}, and is {np.shape(yours)}; {hint}"
+    else:
+        largest = np.abs(expected).max(initial=1, where=np.isfinite(expected))
+        floor = 0 if small else tolerance * largest / 10
+        close = np.isclose(np.asarray(yours, float), expected, tolerance, floor)
+        if close.all():
+            return
+        if close.size > 24:
+            at = tuple(np.argwhere(~close)[0].tolist())
+            where, yours, expected = f", at {at}", np.array(yours)[at], np.array(expected)[at]
     both = f"  expected: {shown(expected)}\n  yours:    {shown(yours)}"
-    raise Wrong(f"For {what}:\n{both}\nHint: {hint}.")
+    raise Wrong(f"For {what}{where}:\n{both}\nHint: {hint}.")
 
 
-def expect_call(f: Any, inputs: list[Any], expected: Any, hint: str) -> None:
-    expect(f"{f.__name__}({listed(*inputs)})", f(*inputs), expected, hint)
+def is_same(a: Any, b: Any) -> bool:
+    if a is b:  # which a NaN needs
+        return True
+    if isinstance(a, dict) and isinstance(b, dict):
+        return is_same(list(a.items()), list(b.items()))
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    return np.array_equal(a, b) if hasattr(a, "shape") or hasattr(b, "shape") else a == b
 
 
-def summed_to(grad: Any, shape: tuple[int, ...]) -> Any:
-    """A pullback may leave broadcasting to the graph."""
-    if not isinstance(grad, np.ndarray) or grad.ndim < len(shape):
-        return grad
-    grad = grad.sum(axis=tuple(range(grad.ndim - len(shape))))
-    return grad.sum(axis=tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
+def expect_true(holds: Any, problem: str) -> None:
+    if not holds:
+        raise Wrong(f"For {Now.call.splitlines()[0]}:\n  {problem}.")
 
 
-def expect_rule(rule: Any, inputs: list[Any], value: Any, hints: Hints, **options: Any) -> None:
-    """The rule must give this value, and a pullback that fits its finite differences."""
-    call, given = f"{rule.__name__}({listed(*inputs, **options)})", copies(inputs)
-    result = rule(*given, **options)
-    is_pair = isinstance(result, tuple) and len(result) == 2 and callable(result[1])
-    expect(f"whether {call} is a value and a function", is_pair, True, "return `value, pullback`")
-    expect(call, result[0], np.asarray(value), hints[0])
-
-    (upstream,) = normal(np.shape(value), seed=99)
-    grads, call = result[1](handed := upstream.copy()), f"{call}, with grad = {shown(upstream)}"
-    count = len(grads) if isinstance(grads, tuple | list) else "no tuple"
-    hint = "return a tuple with one for each input; a tuple of one is written `(dx,)`"
-    expect(f"the number of gradients of {call}", count, len(inputs), hint)
-    for before, after in zip([*inputs, upstream], [*given, handed], strict=True):
-        expect(f"an argument after {call}", after, before, "write to no input, nor to `grad`")
-    for i, x in enumerate(inputs):
-        if x is not None:
-            expected = slopes(lambda *xs: (rule(*xs, **options)[0] * upstream).sum(), inputs, i)
-            yours = summed_to(grads[i], x.shape)
-            expect(f"gradient {i + 1} of {call}", yours, expected, hints[1], 1e-5)
+def call(f: Any, *inputs: Any, named: str = "") -> Any:
+    """Call a function that must return something, and must leave its arguments alone."""
+    trying(named or f"{f.__name__}({listed(*inputs)})", *inputs)
+    given = copy.deepcopy(inputs)
+    result = f(*given)
+    expect_true(result is not None, "it returned None, so a `return` is probably missing")
+    for i, (before, after) in enumerate(zip(inputs, given, strict=True), 1):
+        expect_true(is_same(after, before), f"it changed argument {i}, which its caller still uses")
+    return result
 
 
-def copies(inputs: list[Any]) -> list[Any]:
-    return [None if x is None else x.copy() for x in inputs]
-
-
-def slopes(f: Callable[..., Any], inputs: list[Any], i: int) -> np.ndarray:
-    found = np.zeros(inputs[i].shape)
-    for element in np.ndindex(found.shape):
-        for step in (1e-5, -1e-5):
-            moved = copies(inputs)
-            moved[i][element] += step
-            found[element] += f(*moved) / (2 * step)
-    return found
+def expect_call(f: Any, inputs: list[Any], expected: Any, hint: str, **how: Any) -> Any:
+    result = call(f, *inputs)
+    expect(Now.call.splitlines()[0], result, expected, hint, **how)
+    return result
