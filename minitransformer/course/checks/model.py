@@ -93,14 +93,14 @@ def residuals(mt: Any) -> None:
         residual_case(mt, *options)
 
 
-def network_case(mt: Any, kind: Any, training: bool) -> None:
-    layer, x, _ = a_layer(mt, "Encoder", training, activation=kind)
+def network_case(mt: Any, kind: Any, training: bool, rate: float) -> None:
+    layer, x, _ = a_layer(mt, "Encoder", training, activation=kind, activation_dropout=rate)
     f = kind if callable(kind) else getattr(mt.nn.functional, kind)
 
     def ours() -> Any:
-        return layer.linear2(mt.nn.Dropout(0.25).train(training)(f(layer.linear1(x))))
+        return layer.linear2(mt.nn.Dropout(rate).train(training)(f(layer.linear1(x))))
 
-    what = f"feed_forward(x), with the activation {f.__name__} and training={training}"
+    what = f"feed_forward(x), with {f.__name__}, activation_dropout={rate} and training={training}"
     hint = "use the layer's own activation and activation_dropout, between the two products only"
     expect_same(mt, what, lambda: layer.feed_forward(x), ours, [x, *layer.parameters()], hint)
     calls = []
@@ -115,7 +115,7 @@ def network_case(mt: Any, kind: Any, training: bool) -> None:
 
 @checks(10, "Layer.feed_forward")
 def the_network(mt: Any) -> None:
-    for options in itertools.product(("relu", "gelu_tanh", np.sin), (False, True)):
+    for options in itertools.product(("relu", "gelu_tanh", np.sin), (False, True), (0.25, 0.0)):
         network_case(mt, *options)
 
 

@@ -100,6 +100,9 @@ def the_tokens(_: Any, bpe: Any) -> None:
         growing.append(pair)
         what, hint = trying(f"encode('abcd', {growing})"), "this list has grown since the last call"
         expect(what, bpe.encode("abcd", growing), encoded("abcd", growing), hint)
+    for merges in ([(97, 98)], [(98, 99)]):
+        hint = "the last call had the same text and as many merges, but other ones"
+        expect_call(bpe.encode, ["abc", merges], encoded("abc", merges), hint)
 
 
 @checks("bpe", "decode")
