@@ -1,4 +1,4 @@
-"""Redraw every picture in docs/pictures: python -m docs.draw (two minutes on 2 cores)."""
+"""Redraw docs/pictures and the notebook's outputs: python -m docs.draw (two minutes on 2 cores)."""
 
 import tempfile
 from pathlib import Path
@@ -9,6 +9,8 @@ import minitransformer as mt
 from minitransformer import cli, explain
 from minitransformer.explain import plots
 from minitransformer.runs.folder import Folder
+
+from . import browser, notebook
 
 PICTURES = Path(__file__).with_name("pictures")
 
@@ -91,6 +93,15 @@ def attention(scratch: Path) -> None:
         command("plot attention --device cpu --text 31415926", scratch / name, "--out", picture)
 
 
+def explorer(scratch: Path) -> None:
+    command("explore --out", page := scratch / "example.html")
+    with browser.chromium() as chromium:
+        tab = chromium.new_page(viewport={"width": 1160, "height": 750})
+        tab.goto(page.as_uri())
+        tab.locator(".box", has_text="scores").click()
+        tab.screenshot(path=PICTURES / "explorer.png")
+
+
 def norms(scratch: Path) -> None:
     """Six layers on the copy task, at a low and at a high peak rate."""
     shape = "--encoder-layers 6 --decoder-layers 6 --d-model 32 --d-ff 64 --batch-sentences 32"
@@ -117,4 +128,6 @@ if __name__ == "__main__":
         command(f"plot {diagram} --out", PICTURES / f"{diagram}.png")
     with tempfile.TemporaryDirectory() as folder:
         attention(Path(folder))
+        explorer(Path(folder))
         norms(Path(folder))
+    notebook.save_outputs()

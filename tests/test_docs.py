@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from docs import refresh
+from docs import notebook, refresh
 from minitransformer import cli, explain
 from minitransformer.course.stages import STAGES
 from minitransformer.runs import settings
@@ -107,12 +107,12 @@ def test_the_guide_folds_away_the_answers_to_the_stages():
 
 def test_the_teaching_notebook_runs_and_draws(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
-    cells, names = json.loads((ROOT / "docs/first-steps.ipynb").read_text("utf-8"))["cells"], {}
-    for cell in cells:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    assert len(names["plt"].get_fignums()) >= 3 and names["accuracy"] > 0.99
-    names["plt"].close("all")
+    fresh, saved = notebook.run(names := {}), json.loads(notebook.NOTEBOOK.read_text("utf-8"))
+    assert names["accuracy"] > 0.99
+    for each in (fresh, saved):
+        outputs = [x["data"] for cell in each["cells"] for x in cell.get("outputs", [])]
+        assert sum("image/png" in x for x in outputs) == 4
+        assert sum("c * c + a" in x.get("text/html", "") for x in outputs) == 1
 
 
 def test_a_stale_quotation_would_be_noticed(tmp_path):

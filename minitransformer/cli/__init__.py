@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -22,7 +23,7 @@ from . import allocator
 from .common import add_command, note
 
 COMMANDS = ["copy", "check", "train", "translate", "evaluate", "generate", "score"]
-COMMANDS += ["export", "info", "plot", "course"]
+COMMANDS += ["export", "info", "plot", "explore", "course"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,11 +43,12 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}\n")
 
 
-def build_parser() -> Parser:
+def build_parser(argv: Sequence[str] = ()) -> Parser:
+    """Where `argv` names a command, the others are not imported."""
     parser = Parser(prog="minitransformer", description="A Transformer on a small autograd engine.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-    for name in COMMANDS:
+    for name in argv[:1] if argv and argv[0] in COMMANDS else COMMANDS:
         module = importlib.import_module(f".{name}", __name__)
         module.configure(command := add_command(commands, name, module.__doc__))
         command.set_defaults(run=module.run)
@@ -74,7 +76,8 @@ def main(argv: list[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    args = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    args = build_parser(argv).parse_args(argv)
     allocator.keep_freed_memory()
     if sys.platform == "darwin":  # on an M4, NumPy gives these warnings for right answers
         warnings.filterwarnings("ignore", ".* encountered in matmul", RuntimeWarning)
@@ -85,7 +88,7 @@ def main(argv: list[str] | None = None) -> int:
         launch.loaded()
         if is_one_of_several() and args.name != "train":
             raise InputError(f"only train can use several ranks; run {args.name} without mpiexec")
-        if sys.stdout is None and args.name not in ("train", "plot", "export"):
+        if sys.stdout is None and args.name not in ("train", "plot", "explore", "export"):
             raise InputError("standard output is closed, so the results would be lost")
         args.ranks = ranks = Ranks(join=args.name == "train")
         with use_kernels(getattr(args, "kernels", None)):

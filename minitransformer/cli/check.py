@@ -2,7 +2,8 @@
 
 import argparse
 
-from ..explain import gradient_checks
+from ..explain import gradient_checks, origins
+from ..support.modes import temporarily
 from .common import add_device, note, pick_device
 
 
@@ -10,6 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
 
 
+@temporarily(origins.recording, False)
 def run(args: argparse.Namespace) -> int:
     device = pick_device(args)
     with_kernels = args.kernels is not False

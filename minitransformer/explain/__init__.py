@@ -1,6 +1,7 @@
 """Ways to look inside the engine and the model. See docs/looking-inside.md."""
 
 from .drawing import graph, model_graph
+from .explorer import explore
 from .modules import attention_weights, summary
 from .observing import NonFiniteError, find_nan, profile
 from .plots import attention as plot_attention
@@ -10,6 +11,7 @@ from .tracing import trace
 __all__ = [
     "NonFiniteError",
     "attention_weights",
+    "explore",
     "find_nan",
     "graph",
     "model_graph",

@@ -12,7 +12,7 @@ from ..autograd.trees import is_branch, leaves_of
 from ..data.text import printable
 from ..support.errors import InputError, require
 from .modules import watching
-from .tracing import labels_for, rehearse, root_of, size_of
+from .tracing import is_whole, labels_for, root_of, size_of, visits_of
 
 COLOURS = {"leaf": "#dbeafe", "op": "#f3f4f6", "module": "#fef3c7"}
 STYLE = 'node [shape=box style="rounded,filled" fontname=Helvetica]'
@@ -88,8 +88,8 @@ def quoted(text: str) -> str:
 
 def gradient_sizes(tensor: Tensor, nodes: list[Node]) -> dict[Node, float]:
     """Every node's, until backward has run. After that, only those in `.grad` are left."""
-    if all(node.pullback or not node.parents for node in nodes):
-        return {node: visit.size for node, visit in rehearse(tensor).items()}
+    if is_whole(nodes):
+        return {node: visit.size for node, visit in visits_of(tensor).items()}
     return {node: size_of(node.grad) for node in nodes if node.grad is not None}
 
 

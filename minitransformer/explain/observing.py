@@ -6,7 +6,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,8 @@ from ..autograd.tensor import observer, raw
 from ..support import backend
 from ..support.backend import Array
 from ..support.modes import temporarily
+from .origins import is_users
 from .table import Table
-
-PACKAGE = Path(__file__).parents[1]
 
 
 @contextlib.contextmanager
@@ -43,8 +41,8 @@ class NonFiniteError(FloatingPointError):
 def users_line() -> str:
     """The innermost frame that is outside this package."""
     for frame, number in traceback.walk_stack(None):
-        name = frame.f_code.co_filename
-        if not name.startswith(str(PACKAGE)) and name != contextlib.__file__:
+        if is_users(frame):
+            name = frame.f_code.co_filename
             text = traceback.FrameSummary(name, number, "").line
             return f"{name}, line {number}" + (f": {text}" if text else "")
     return "an unknown line"

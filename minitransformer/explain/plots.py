@@ -9,23 +9,17 @@ from typing import Any
 import numpy as np
 
 from .. import nn, optim
-from ..data.text import Note, clean, printable
+from ..data.text import Note, printable
 from ..nn.losses import SmoothedTarget
 from ..runs.generator import Generator
-from ..runs.translator import Search, Translator, encode_lines, search_tokens
+from ..runs.translator import Translator
 from ..support.errors import InputError, log_note, require
 from ..support.fields import check_known
-from ..support.tokens import END, START
 from .modules import attention_weights
+from .reading import KINDS, reading_of
 
-KINDS = {
-    "encoder": "encoder self-attention",
-    "decoder": "decoder self-attention",
-    "cross": "decoder attending to the source",
-}
 UNITS = {"valid_bleu": "BLEU", "valid_exact": "% exact"}
 MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}  # of the validation scores
-MOST_TOKENS = 64  # a side; past that, the labels cannot be read
 CJK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei")
 
 
@@ -58,35 +52,14 @@ def save(figure: Any, path: str, note: Note = log_note) -> None:
 def attention(loaded: Generator | Translator, text: str, kind: str | None = None) -> Any:
     """One kind of attention, for every layer and head, as a model reads or translates `text`."""
     check_known("kind", kind or "cross", KINDS)
-    if isinstance(loaded, Translator):
-        return while_translating(loaded, text, kind or "cross")
-    if not isinstance(loaded, Generator):
+    if not isinstance(loaded, Generator | Translator):
         raise InputError("give a Translator or a Generator, as mt.load returns")
-    if kind not in (None, "decoder"):
+    if isinstance(loaded, Generator) and kind not in (None, "decoder"):
         raise InputError(f"a language model has only decoder attention, not {kind}")
-    ids = drawable(loaded.encode([text], "text")[0], loaded.model.config.max_positions)
-    labels = [loaded.tokenizer.decode([token]) for token in ids]
-    return maps(attention_weights(loaded.model, [ids])["decoder"][:, 0], labels, labels, "decoder")
-
-
-def drawable(ids: list[int], context: int = MOST_TOKENS) -> list[int]:
-    most = min(MOST_TOKENS, context)
-    if not 0 < len(ids) <= most:
-        raise InputError(f"the text must have 1 to {most} tokens, and has {len(ids)}")
-    return ids
-
-
-def while_translating(translator: Translator, text: str, kind: str) -> Any:
-    source = drawable(next(encode_lines(translator, [text], Search())))
-    ((output, _),) = search_tokens(translator.model, [source], Search(beam=1), None)[0]
-    output = output[: min(MOST_TOKENS, translator.model.config.max_positions - 1)]
-    weights = attention_weights(translator.model, [[*source, END]], [[START, *output]])[kind][:, 0]
-    # A row is labelled with the token that the decoder is about to write.
-    pieces = translator.tokenizer.pieces
-    given = translator.tokenizer.split(clean(text)) + pieces([END])
-    queries = given if kind == "encoder" else pieces([*output, END])
-    keys = pieces([START, *output]) if kind == "decoder" else given
-    return maps(weights, queries, keys, kind)
+    kind = kind or ("cross" if isinstance(loaded, Translator) else "decoder")
+    reading = reading_of(loaded, text)
+    queries, keys = (reading.labels[side] for side in reading.sides(kind))
+    return maps(attention_weights(loaded.model, *reading.inputs)[kind][:, 0], queries, keys, kind)
 
 
 def maps(weights: np.ndarray, queries: list[str], keys: list[str], kind: str) -> Any:

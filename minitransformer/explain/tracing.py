@@ -1,7 +1,8 @@
 """Watching a backward pass, node by node."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,9 @@ from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
 from .table import Table
+
+# It hears of each node: its gradient, what its pullback gave, and what each parent received.
+Listener = Callable[[Node, Array, Sequence[Array], Sequence[Array]], None]
 
 
 class Visit(NamedTuple):
@@ -36,34 +40,51 @@ def engine_of(node: Node) -> Any:
     return sys.modules[type(node).__module__]
 
 
-def rehearse(tensor: Tensor) -> dict[Node, Visit]:
+def is_whole(nodes: list[Node]) -> bool:
+    """Whether `backward` has freed no part of the graph."""
+    return all(node.pullback or not node.parents for node in nodes)
+
+
+def rehearse(tensor: Tensor, listen: Listener) -> None:
     """Run the engine's own backward pass, but keep the graph and leave every `.grad` alone."""
     graph = engine_of(root := root_of(tensor))
-    nodes = graph.newest_first(root)
-    pullbacks = {node: node.pullback for node in nodes if node.pullback}
-    sizes: dict[Node, float] = {}
-    arrivals: dict[Node, list[tuple[Node, float]]] = {node: [] for node in nodes}
+    pullbacks = {node: node.pullback for node in graph.newest_first(root) if node.pullback}
 
     def watched(node: Node) -> Pullback:
         def pullback(grad: Array) -> list[Array]:
-            sizes[node], node.pullback = size_of(grad), pullbacks[node]
-            pairs = graph.pull(node, grad)
-            for parent, share in pairs:
-                arrivals[parent].append((node, size_of(share)))
-            shares = (share for _, share in pairs)
-            return [next(shares) if parent else None for parent in node.parents]
+            given = pullbacks[node](grad)
+            node.pullback = lambda _: given  # so that the engine checks and unbroadcasts them
+            pairs = iter(graph.pull(node, grad))
+            shares = [next(pairs)[1] if parent else None for parent in node.parents]
+            node.pullback = pullbacks[node]
+            listen(node, grad, given, shares)
+            return shares
 
         return pullback
 
     try:
         for node in pullbacks:
             node.pullback = watched(node)
-        leaves = graph.backward(nodes[0], np.ones_like(tensor.data))
+        kept = graph.backward(root, np.ones_like(tensor.data))
     finally:
         for node, pullback in pullbacks.items():
             node.pullback = pullback
-    sizes |= {node: size_of(grad) for node, grad in leaves.items()}
-    return {node: Visit(sizes[node], arrivals[node]) for node in nodes}
+    for leaf in (node for node in kept if not node.parents):
+        listen(leaf, kept[leaf], (), ())
+
+
+def visits_of(tensor: Tensor) -> dict[Node, Visit]:
+    visits: dict[Node, Visit] = {}
+    arrivals = defaultdict[Node, list[tuple[Node, float]]](list)
+
+    def listen(node: Node, grad: Array, _: Any, shares: Sequence[Array]) -> None:
+        visits[node] = Visit(size_of(grad), arrivals[node])
+        for parent, share in zip(node.parents, shares, strict=True):
+            if parent:
+                arrivals[parent].append((node, size_of(share)))
+
+    rehearse(tensor, listen)
+    return dict(sorted(visits.items(), key=lambda visit: -visit[0].number))
 
 
 def labels_for(nodes: list[Node], names: dict[str, Tensor] | None) -> dict[Node, str]:
@@ -82,7 +103,7 @@ def trace(tensor: Tensor, names: dict[str, Tensor] | None = None) -> Table:
 
     A gradient is shown as its value if it is a scalar, and as its norm if not.
     """
-    visits = rehearse(tensor)
+    visits = visits_of(tensor)
     labels = labels_for(list(visits), names)
     table = Table()
     for node, (size, arrivals) in visits.items():

@@ -10,7 +10,7 @@ from ..helpers import refusal, run
 from .answers import PLACES, answer, swap
 
 SEEN = {
-    1: r"\* its derivative",
+    1: r"\* its derivative\n.*stage-1.html",
     2: r"\* your fit",
     3: r"\* your fit",
     4: "██████████████████",

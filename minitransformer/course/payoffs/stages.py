@@ -1,10 +1,12 @@
 """A payoff for each stage. `mt` is the student's package."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...explain import explore, origins
 from .. import grader
 from ..checks.decoding import continuation, greedily
 from .screen import chart, shaded, side_by_side
@@ -38,6 +40,13 @@ def a_derivative(mt: Any) -> None:
     x = mt.tensor(np.linspace(0, 3, 64), requires_grad=True)
     (y := (x**2).sin() - x).backward(np.ones(64))
     chart(x.data, ("·", "sin(x²) − x", y.data), ("*", "its derivative", x.grad))
+
+    origins.attach(type(x.node))
+    a, b = mt.tensor(2.0, requires_grad=True), mt.tensor(3.0, requires_grad=True)
+    c = a - b
+    loss = c**2 - c.sin()
+    explore(loss).save(page := Path(mt.__path__[0]).with_name("stage-1.html"))
+    print(f"To watch your walk one step at a time, open this page in a browser: {page}")
 
 
 def a_growth_curve(mt: Any) -> None:

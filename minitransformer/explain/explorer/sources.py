@@ -1,0 +1,89 @@
+"""The code behind a node: the line that made it, its rule, and what its pullback kept."""
+
+import contextlib
+import inspect
+import itertools
+import linecache
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from ...autograd.graph import Node
+from ...support import backend
+from ..origins import PACKAGE, origin_of
+
+RULE_MODULES = ("autograd.rules", "nn.rules", "nn.losses", "nn.llama", "kernels.layers")
+MOST_LINES = 6  # of one expression
+
+
+def line_of(node: Node) -> dict[str, Any] | None:
+    """The user's lines in three parts, with the expression that made the node in the middle."""
+    if not (origin := origin_of(node)) or not origin.line:
+        return None
+    code, instruction = origin.line
+    first, last, start, stop = next(itertools.islice(code.co_positions(), instruction // 2, None))
+    first, last = first or 0, last or 0
+    if last - first >= MOST_LINES:
+        last, stop = first + MOST_LINES - 1, None
+    lines = [linecache.getline(code.co_filename, i) for i in range(first, last + 1)]
+    text, start = "".join(lines).rstrip().encode(), start or 0  # a column counts bytes
+    stop = len(text) if stop is None else len("".join(lines[:-1]).encode()) + stop
+    parts = [x.decode(errors="replace") for x in (text[:start], text[start:stop], text[stop:])]
+    where = f"{Path(code.co_filename).name}, line {first}"
+    return {"where": where, "parts": [parts[0].lstrip(), *parts[1:]]}
+
+
+def is_kernel(function: Any) -> bool:
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith((f"{PACKAGE}.kernels.cpu", f"{PACKAGE}.kernels.cuda"))
+
+
+def rule_of(node: Node) -> Any:
+    """Where a kernel ran, this is the readable rule that it stood in for, if there is one."""
+    origin = origin_of(node)
+    rule = origin.rule if origin else getattr(node.pullback, "__globals__", {}).get(node.name)
+    if is_kernel(node.pullback):
+        modules = (sys.modules[f"{PACKAGE}.{name}"] for name in RULE_MODULES)
+        rule = next((getattr(x, node.name) for x in modules if hasattr(x, node.name)), rule)
+    return inspect.unwrap(rule) if rule else None
+
+
+def source_of(rule: Any, pullback: Any) -> dict[str, Any] | None:
+    """The rule's lines, and which of them are its pullback."""
+    try:
+        lines, first = inspect.getsourcelines(rule)
+    except (OSError, TypeError):  # as for a rule that was typed at Python's prompt
+        return None
+    marked = set()
+    if is_defined_in(rule, pullback):
+        marked = {number - first for *_, number in pullback.__code__.co_lines() if number}
+    file = Path(inspect.getfile(rule))
+    is_ours = str(rule.__module__).partition(".")[0] == PACKAGE
+    return {
+        "where": f"{file.parent.name + '/' if is_ours else ''}{file.name}, line {first}",
+        "lines": textwrap.dedent("".join(lines)).rstrip().split("\n"),
+        "pullback": [min(marked), max(marked)] if marked else None,
+    }
+
+
+def is_defined_in(rule: Any, pullback: Any) -> bool:
+    both = inspect.isfunction(rule) and inspect.isfunction(pullback)
+    return both and pullback.__code__ in rule.__code__.co_consts
+
+
+def kept_by(rule: Any, pullback: Any) -> dict[str, Any]:
+    """The arrays and numbers that the pullback took from the rule, under their names there."""
+    kept = {}
+    if is_defined_in(rule, pullback):
+        cells = zip(pullback.__code__.co_freevars, pullback.__closure__ or (), strict=True)
+        for name, cell in cells:
+            with contextlib.suppress(ValueError):  # a variable that was never set
+                kept[name] = cell.cell_contents
+    return {name: x for name, x in kept.items() if is_numeric(x)}
+
+
+def is_numeric(x: Any) -> bool:
+    if hasattr(x, "dtype") and not isinstance(x, type):
+        return backend.is_float(x.dtype) or x.dtype.kind in "biu"
+    return isinstance(x, float)

@@ -1,0 +1,101 @@
+// The model's view. Every section follows one chosen position of the output.
+
+const { layers, gradients } = data; // layers[layer][position] is a list of [token, probability]
+const length = tokens[outputSide].length;
+const SIDE_NAMES = { source: "Source", read: tokens.written ? "Written so far" : "Text" };
+
+chosen.layer = layers.length - 1;
+
+function tokenRow(name, attributes, chips) {
+  const label = tokens.written ? el("span", { class: "hint" }, name) : false;
+  return el("div", { class: "tokens", ...attributes }, label, chips);
+}
+
+function drawTokens() {
+  const outputs = tokenButtons(outputSide, (position) => ({ click: () => choose({ position }) }));
+  const source = tokens.source?.map((token) => el("span", { class: "token" }, visible(token)));
+  fill(
+    "tokens",
+    source ? tokenRow("Source", {}, source) : false,
+    tokenRow("Translation", { id: "outputs" }, outputs),
+    data.cut && el("p", { class: "hint" }, "The translation was cut at the length limit."),
+  );
+}
+
+function drawLens() {
+  const heads = tokens.read.map((token) => el("th", {}, code(visible(token))));
+  const rows = layers.map((positions, layer) => {
+    const cells = positions.map(([[token, p]], position) => {
+      const look = { class: "token", style: tint(p), title: percent(p) };
+      return el(
+        "td",
+        {},
+        button({ ...look, click: () => choose({ position, layer }) }, visible(token)),
+      );
+    });
+    return el("tr", {}, el("th", { scope: "row" }, `Layer ${layer + 1}`), cells);
+  });
+  fill("lens", el("tr", {}, el("th", { scope: "row" }, "After"), heads), rows);
+}
+
+function showNext() {
+  const { position, layer } = chosen;
+  const who = layer === layers.length - 1 ? "the model expects:" : `layer ${layer + 1} would say:`;
+  fill("next-about", "After ", code(visible(tokens.read[position])), `, ${who}`);
+  const bars = layers[layer][position].map(([token, p]) => [
+    el("span", { class: "token" }, visible(token)),
+    el("div", { class: "bar", style: `width: ${percent(p)}` }),
+    code(percent(p)),
+  ]);
+  fill("next", bars);
+  reveal(byId("lens").parentElement, press("lens", layer * length + position));
+}
+
+function showGradient() {
+  const { position } = chosen;
+  const sides = Object.keys(gradients).map((side) => [side, gradients[side][position]]);
+  const scale = Math.max(
+    ...sides.flatMap(([, norms]) => norms.map(Number).filter(Number.isFinite)),
+  );
+  const rows = sides.map(([side, norms]) => {
+    const chips = norms.map((norm, i) => {
+      const isLater = side === "read" && i > position && Number(norm) === 0;
+      return litToken(tokens[side][i], norm / scale || 0, rounded(norm, 2), isLater);
+    });
+    return tokenRow(SIDE_NAMES[side], { id: `gradient-${side}` }, chips);
+  });
+  const output = code(visible(data.chosen[position]));
+  const how = "Each number is the norm of the gradient of its log-probability, with respect to";
+  fill(
+    "gradient-about",
+    ["Which tokens matter most to the choice of ", output, "? "],
+    el("span", { class: "hint" }, `${how} one token’s embedding.`),
+  );
+  fill("gradient-tokens", rows);
+}
+
+function choose(change) {
+  Object.assign(chosen, change);
+  chosen.position = clamped(chosen.position, length);
+  chosen.layer = clamped(chosen.layer, layers.length);
+  chosen.source = clamped(chosen.source, tokens.source?.length ?? 1);
+  reveal(byId("tokens"), press("outputs", chosen.position));
+  showNext();
+  if (!byId("attention").hidden) lightKeys();
+  if (!byId("gradient").hidden) showGradient();
+}
+
+byId("attention").hidden = !data.attention.length;
+byId("gradient").hidden = !Object.values(gradients).some((rows) => rows.length);
+drawTokens();
+drawLens();
+if (data.attention.length) setUpAttention(choose);
+onKeys(document, {
+  ArrowLeft: () => choose({ position: chosen.position - 1 }),
+  ArrowRight: () => choose({ position: chosen.position + 1 }),
+});
+onKeys(byId("lens"), {
+  ArrowUp: () => choose({ layer: chosen.layer - 1 }),
+  ArrowDown: () => choose({ layer: chosen.layer + 1 }),
+});
+choose({});
