@@ -15,7 +15,9 @@ from docs import refresh
 from minitransformer import nn, optim
 from minitransformer.course.stages import STAGES
 from minitransformer.decoding import beam, decoder, greedy
+from minitransformer.explain import origins
 from minitransformer.kernels import guard
+from minitransformer.support.modes import temporarily
 
 from .helpers import padded_ids, small_model
 
@@ -141,6 +143,7 @@ def lines_run_by(work):
     return counts
 
 
+@temporarily(origins.recording, False)  # as in a program that has not imported `explain`
 def test_the_readmes_table_is_what_a_plain_step_and_greedy_decoding_run():
     model = small_model(dropout=0.1)
     step = lines_run_by(lambda: train(model, SRC, TGT, TGT))

@@ -37,9 +37,8 @@ class Origin:
             self.numbers = tuple([x if is_number(x) else None for x in given["arrays"]])
             if type(data := tensor.data) is np.ndarray and data.size <= LARGEST_COPY:
                 self.value = data.copy()  # since a view would keep a larger array alive
-        call = sys.modules[f"{package}.nn"].Module.__call__.__code__
         while frame:
-            if frame.f_code is call:
+            if frame.f_code.co_qualname == "Module.__call__" and not is_users(frame, package):
                 module = frame.f_locals["self"]
                 self.modules = ((weakref.ref(module), type(module).__name__), *self.modules)
             elif not self.line and is_users(frame, package):
