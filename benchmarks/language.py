@@ -21,7 +21,7 @@ from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
 from minitransformer.training.tasks import Language
 
-from . import race
+from . import lora, race
 
 SMALLEST = "distilbert/distilgpt2"
 PUBLISHED = [SMALLEST, "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -31,6 +31,7 @@ PROMPT = "In 2017, a paper called Attention Is All You Need showed that"
 def setup(name: str | None) -> tuple[Any, Any, Windows]:
     """The model, the settings that `train --text` would use, and a batch of random tokens."""
     given = {"text": "-"} | ({"init": name} if name else {})
+    given |= {"d_model": 768} if name else {}  # as --init would, for the choice of workers
     config, settings = start.final_settings(given, None, "cpu", Ranks())
     length, size = (128, 50257) if name else (config.max_positions, 65)
     ids = np.random.default_rng(0).integers(0, size, (settings.batch_tokens // length, length + 1))
@@ -131,8 +132,8 @@ class OurModel:
     def logits(self, ids: list[int]) -> np.ndarray:
         return self.loaded.model([ids]).numpy()
 
-    def greedy(self, ids: list[int]) -> list[int]:
-        how = mt.decoding.sampling.Sampling(max_new_tokens=50, temperature=0)
+    def greedy(self, ids: list[int], count: int = 50) -> list[int]:
+        how = mt.decoding.sampling.Sampling(max_new_tokens=count, temperature=0)
         return [token for _, token in self.loaded.draws([ids], how)]
 
 
@@ -146,8 +147,8 @@ class TheirModel:
     def logits(self, ids: list[int]) -> np.ndarray:
         return self.model(self.torch.tensor([ids])).logits.numpy()
 
-    def greedy(self, ids: list[int]) -> list[int]:
-        out = self.model.generate(self.torch.tensor([ids]), max_new_tokens=50, do_sample=False)
+    def greedy(self, ids: list[int], count: int = 50) -> list[int]:
+        out = self.model.generate(self.torch.tensor([ids]), max_new_tokens=count, do_sample=False)
         return [x for x in out[0, len(ids) :].tolist() if x != self.model.config.eos_token_id]
 
 
@@ -158,19 +159,16 @@ def speed(
     return race.spread([b / a for a, b in zip(mine, others, strict=True)]), float(np.median(mine))
 
 
-def step_row(name: str | None, steps: int, rounds: int) -> list[str]:
+def step_row(title: str, kinds: Any, name: str | None, steps: int, rounds: int) -> list[str]:
     with race.processes() as running:
-        both = running["ours"], running["torch"] = (
-            race.Process(OurStep, name),
-            race.Process(TorchStep, name),
-        )
+        both = running["ours"], running["torch"] = [race.Process(x, name) for x in kinds]
         losses = [each.call("loss_without_dropout")[0] for each in both]
         if not math.isclose(*losses, rel_tol=1e-4):
             raise SystemExit(f"the contenders do not compute the same loss: {losses}")
         ratio, seconds = speed(*both, ("train", steps), rounds)
         mine, others = (each.call("memory")[0] for each in both)
     return [
-        name or "gpt",
+        title,
         f"{1000 * seconds / steps:,.0f}",
         ratio,
         f"{mine:,.0f} ({mine / others:.2f})",
@@ -187,6 +185,7 @@ def model_row(name: str, rounds: int) -> list[str]:
         mine, others = (each.call("greedy", ids)[0] for each in both)
         a, b = (each.call("logits", ids + others)[0] for each in both)
         ratio, seconds = speed(*both, ("greedy", ids), rounds)
+        reading, _ = speed(*both, ("greedy", (ids * 512)[:512], 1), rounds)
     same = f"{sum(x == y for x, y in zip(mine, others, strict=False))} of {len(others)}"
     return [
         name,
@@ -194,6 +193,7 @@ def model_row(name: str, rounds: int) -> list[str]:
         same,
         f"{len(mine) / seconds:.0f}",
         ratio,
+        reading,
         f"{peak:.2f}",
     ]
 
@@ -235,7 +235,7 @@ def losses_on(text: str) -> list[str]:
 
 
 def main() -> None:
-    parts = ["step", "fine-tuning", "published"]
+    parts = ["step", "fine-tuning", "lora", "published"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--text", help="also train on this file, with the defaults and in torch")
@@ -245,15 +245,17 @@ def main() -> None:
     print(f"{race.machine()}, torch {version('torch')}, transformers {version('transformers')}\n")
     if args.text:
         print(race.table(["Our validation loss", "Torch's"], [losses_on(args.text)]) + "\n")
-    jobs = {"step": (None, 20), "fine-tuning": (SMALLEST, 1)}
-    if rows := [step_row(*job, args.rounds) for part, job in jobs.items() if part in args.only]:
+    jobs = {"step": ((OurStep, TorchStep), None, 20)}
+    jobs |= {"fine-tuning": ((OurStep, TorchStep), SMALLEST, 1)}
+    jobs |= {"lora": ((lora.Ours, lora.Torch), SMALLEST, 2)}
+    if rows := [step_row(x, *job, args.rounds) for x, job in jobs.items() if x in args.only]:
         print(
             race.table(["Training step", "ms", "Speed over torch", "Peak MB"], rows) + "\n",
             flush=True,
         )
     if "published" in args.only:
         header = ["Model", "Largest logit error", "Same greedy tokens", "Tokens/s"]
-        header += ["Speed over transformers", "Loading peak over weights"]
+        header += ["Speed over transformers", "On a 512-token prompt", "Loading peak over weights"]
         print(race.table(header, [model_row(name, args.rounds) for name in args.models]))
 
 

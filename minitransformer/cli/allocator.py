@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import platform
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
@@ -12,6 +12,6 @@ def keep_freed_memory() -> None:
     with contextlib.suppress(OSError):  # libc_ver reads python.exe, which Windows may not allow
         if platform.libc_ver()[0] == "glibc":
             mallopt = ctypes.CDLL(None).mallopt
-            mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc allows
+            mallopt(M_MMAP_MAX, 0)
             mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
             mallopt(M_ARENA_MAX, 1)  # a thread's own arena is unmapped whenever it empties

@@ -23,7 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--out DIR] [--reverse] [--preset {toy,annotated}] [...]"
     parser.epilog = "The cooldown's defaults follow --steps: it is the second half of the run."
     parser.add_argument("--out", metavar="DIR", help="keep the run in this folder")
-    parser.add_argument("--reverse", action="store_true", help="learn to reverse the digits")
+    parser.add_argument(
+        "--reverse",
+        action="store_true",
+        help="learn to reverse the digits, with toy in batches of 64",
+    )
     about = "annotated is the Annotated Transformer's larger model (default: %(default)s)"
     parser.add_argument("--preset", choices=PRESETS, default=PRESETS[0], help=about)
     add_device(parser)
@@ -32,7 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    chosen, device = settings.for_copy_task(args.preset, given(args, FIELDS)), pick_device(args)
+    chosen = settings.for_copy_task(args.preset, given(args, FIELDS), args.reverse)
+    device = pick_device(args)
 
     def make_task(s: settings.Settings) -> Copy:
         count = min((s.steps or 0) * (s.batch_sentences or 0), MOST_SEQUENCES)

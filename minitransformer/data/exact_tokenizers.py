@@ -10,6 +10,8 @@ from ..support.errors import InputError, rephrased, require
 from .encoding import Encoder
 
 BYTE = re.compile("<0x[0-9A-F]{2}>")  # how a byte-fallback tokenizer spells what has no piece
+WORD_END = re.compile(r"\b(?=\W)")
+STRETCH, OVERLAP = 1 << 16, 256  # characters; the library takes about 200 bytes for each
 
 
 class Characters(Encoder):
@@ -102,6 +104,30 @@ class Pieces(Encoder):
         return cls.of(model.to_str())
 
     def encode_one(self, text: str, adds_tokens: bool = True) -> list[int]:
+        """A long text goes in stretches. Each is read behind the end of the one before."""
+        ids, start = [], 0
+        for stop in self.cuts(text) if len(text) > STRETCH else ():
+            before = text[max(start - OVERLAP, 0) : start]
+            ids += self.at_once(before + text[start:stop])[len(self.at_once(before)) :]
+            start = stop
+        if not start:
+            return self.at_once(text, adds_tokens)
+        around = self.model.encode(text[:OVERLAP], add_special_tokens=adds_tokens)
+        first = sum(1 for _ in itertools.takewhile(lambda x: x is None, around.sequence_ids))
+        added = self.at_once("", adds_tokens)
+        return added[:first] + ids + added[first:]
+
+    def cuts(self, text: str) -> Iterator[int]:
+        """Ends of words where the next characters change no earlier token, and the text's end."""
+        for place in range(STRETCH, len(text), STRETCH):
+            if found := WORD_END.search(text, place, place + STRETCH // 2):
+                start, stop = found.start() - OVERLAP, found.start()
+                ids = self.at_once(text[start:stop])
+                if self.at_once(text[start : stop + OVERLAP])[: len(ids)] == ids:
+                    yield stop
+        yield len(text)
+
+    def at_once(self, text: str, adds_tokens: bool = False) -> list[int]:
         try:
             return list(self.model.encode(text, add_special_tokens=adds_tokens).ids)
         except Exception as error:

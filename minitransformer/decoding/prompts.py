@@ -1,5 +1,6 @@
 """A language model as search sees it."""
 
+import copy
 import sys
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..autograd.tensor import Tensor
 from ..nn import Cache, Module, checks
+from ..support.backend import on_device_of
 from ..support.slots import replaceable
 from .decoder import Decoder
 
@@ -54,7 +56,7 @@ class PromptDecoder(Decoder):
         return np.maximum(ids, 0), {"cache": self.cache, **padding}
 
     def slide(self) -> None:
-        """Make room in each row that is too long, and start the cache again."""
+        """Make room in each row that is too long, and read it again."""
         oldest = self.prefixes[:, -self.context - 1].copy()
         too_long = oldest != NOTHING
         if too_long.any():
@@ -62,5 +64,18 @@ class PromptDecoder(Decoder):
             self.prefixes[too_long, :first] = NOTHING
             if self.keeps_first:
                 self.prefixes[too_long, first] = oldest[too_long]
-            self.prefixes = self.prefixes[:, (self.prefixes != NOTHING).any(axis=0)]
-            self.cache, self.cached, self.has_slid = self.cache and Cache(), 0, True
+            self.has_slid = True
+            if self.cached and not too_long.all() and self.length <= 2 * self.context:
+                self.read_again(too_long)
+            else:  # the columns that hold only padding go too, so the whole cache starts again
+                self.prefixes = self.prefixes[:, (self.prefixes != NOTHING).any(axis=0)]
+                self.cache, self.cached = self.cache and Cache(), 0
+
+    def read_again(self, rows: np.ndarray) -> None:
+        """Replace these rows of the cache, and leave the others."""
+        alone: Any = copy.copy(self)
+        alone.prefixes, alone.cache, alone.cached = self.prefixes[rows, :-1], Cache(), 0
+        alone.next_logits()
+        for owner, arrays in self.cache.past.items() if self.cache else ():
+            for old, new in zip(arrays, alone.cache.past[owner], strict=True):
+                old[on_device_of(old, np.flatnonzero(rows))] = new

@@ -1,6 +1,7 @@
 """Gradient checks for every op, every layer and a whole model. They need only NumPy."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .. import kernels, nn
 from ..autograd.functions import concatenate, maximum, stack, where
 from ..autograd.gradcheck import GradcheckError, Passed, gradcheck
-from ..autograd.tensor import Tensor, apply, tensor
+from ..autograd.tensor import Tensor, apply, no_grad, paused, tensor
 from ..autograd.transforms import grad
 from ..models.config import Config
 from ..models.language import LanguageModel
@@ -147,29 +148,42 @@ class Check(NamedTuple):
     def outcomes(self, with_kernels: bool) -> list[Outcome | None]:
         """The rule alone; its kernels, even where an edit turned them off; and second order."""
         by_kernel = second = None
+        nearby: dict[bytes, Tensor] = {}
         with kernels.use_kernels(False):
-            by_rule = outcome_of(self.first_order, f"the rule of {self.name} is wrong")
+            by_rule = outcome_of(
+                lambda: self.first_order(nearby), f"the rule of {self.name} is wrong"
+            )
         if with_kernels:
             culprit = f"the kernel of {self.name} is wrong"
             culprit = f"{self.name} fails with kernels too" if by_rule.failure else culprit
-            by_kernel = outcome_of(self.by_kernels, culprit)
+            is_sound = not by_rule.failure and kernels.allows_twins()
+            by_kernel = outcome_of(lambda: self.by_kernels(nearby if is_sound else {}), culprit)
         if self.nests:
             second = outcome_of(self.second_order, f"the rule of {self.name}, in second order")
         return [by_rule, by_kernel, second]
 
-    def by_kernels(self) -> Passed:
-        """A kernel's gradient must fit its value, and its value must be its unedited rule's."""
+    def by_kernels(self, nearby: dict[bytes, Tensor]) -> Passed:
+        """A kernel's value, with a graph or none, and its gradient must be its unedited rule's."""
         values = []
-        for on in (False, True):
-            with kernels.use_kernels(on), streams.using(0):
+        for on, mode in ((False, nullcontext), (True, nullcontext), (True, no_grad)):
+            with kernels.use_kernels(on), mode(), streams.using(0):
                 values.append(self.f(*self.inputs).numpy())
-        if not np.allclose(values[0], values[1], rtol=1e-9, atol=1e-9):
+        if not np.allclose(values[0], values[1:], rtol=1e-9, atol=1e-9):
             raise GradcheckError("its value is not the rule's")
         with kernels.use_kernels(True), temporarily(kernels.guard.trusted, True):
-            return self.first_order()
+            return self.first_order(nearby)
 
-    def first_order(self) -> Passed:
-        return gradcheck(self.f, self.inputs)
+    def first_order(self, nearby: dict[bytes, Tensor]) -> Passed:
+        """`nearby` keeps the values for the finite differences, which take most of the time."""
+
+        def f(*inputs: Tensor) -> Tensor:
+            if paused.get() < 0:
+                return self.f(*inputs)
+            if (place := b"".join(x.numpy().tobytes() for x in inputs)) not in nearby:
+                nearby[place] = tensor(self.f(*inputs).numpy())
+            return nearby[place]
+
+        return gradcheck(f, self.inputs)
 
     def second_order(self) -> Passed:
         """Checks the gradient of a gradient. The sine keeps that of a linear op from being 0."""

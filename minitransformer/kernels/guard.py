@@ -99,6 +99,7 @@ class Announcing(ModuleType):
     """
 
     suspicious = False
+    culprit: tuple[Any, ...] = ()  # where the last swap was, which is the first place to look
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -123,9 +124,9 @@ ACTIVATIONS = dict(nn.rules.ACTIVATIONS)
 def objection(skipped: Iterable[Any]) -> str | None:
     if nn.rules.ACTIVATIONS != ACTIVATIONS:
         return "an entry of ACTIVATIONS was replaced"
-    for owner in STOCK if Announcing.suspicious else skipped:
+    for owner in (*Announcing.culprit, *STOCK) if Announcing.suspicious else skipped:
         if swap := STOCK[owner].swapped():
-            Announcing.suspicious = True
+            Announcing.suspicious, Announcing.culprit = True, (owner,)
             return swap
     Announcing.suspicious = False
     return EDITED or ("a debugger is running" if is_debugging() else None)

@@ -12,7 +12,7 @@ from ..nn.losses import SmoothedTarget
 from ..support.modes import temporarily
 from . import cpu
 from .cpu.common import supported
-from .guard import can_skip, is_stock, trusted
+from .guard import allows_twins, can_skip, is_stock, trusted
 
 
 def translation_loss(
@@ -33,6 +33,15 @@ def language_loss(
     return loss_of(states, model.generator, targets, smoothing, None)
 
 
+def output_in_two_steps(model: Any, *ids: Any) -> tuple[Tensor, Any]:
+    """`model(*ids)` as states, and a function that turns any of their rows into logits."""
+    if not (allows_twins() and has_a_plain_generator(model)):
+        return model(*ids), lambda logits: logits
+    if len(ids) == 1:
+        return model.final_states(ids[0], None, None), model.generator
+    return model.decode(ids[1], model.encode(ids[0]), ids[0]), model.generator
+
+
 def has_a_plain_generator(model: Any) -> bool:
     generator: Any = getattr(model, "generator", None)
     return type(generator) is Linear and generator.bias is None and can_skip(model, generator)
@@ -47,7 +56,7 @@ def loss_of(
     if not (kernel and fits and (ids != pad_id).any()):
         return F.label_smoothed_kl(generator(x), targets, smoothing, pad_id)
     target = SmoothedTarget(ids, len(weight), smoothing, pad_id)
-    return apply(kernel, x.reshape(-1, x.shape[-1]), weight, target=target)
+    return apply(kernel, x.reshape(-1, x.shape[-1]), weight, target=target, frozen=not weight.node)
 
 
 def last_logits(decoder: PromptDecoder) -> Any:

@@ -72,7 +72,9 @@ class Muon(AdamW):
                 size = rates[i] * ADAM_RMS * math.sqrt(max(weight.shape))
                 weight -= size * orthogonalise(direction)
 
-        workers.current().map(update_matrix, [i for i, x in enumerate(live) if x in self.matrices])
+        workers.current().share(
+            update_matrix, [i for i, x in enumerate(live) if x in self.matrices]
+        )
         if rest := [
             row for row in zip(live, rates, decays, strict=True) if row[0] not in self.matrices
         ]:

@@ -13,7 +13,7 @@ from ..decoding.prompts import PromptDecoder, context_of
 from ..decoding.sampling import Sampling, sample
 from ..nn import Module
 from ..nn.checks import expect
-from ..support import backend, streams
+from ..support import backend, streams, workers
 from ..support.errors import log_note
 
 BATCH_TOKENS = 4096  # in a batch of prompts, with what they will write
@@ -80,11 +80,25 @@ def draws(
         backend.namespace(parameter.device)  # makes it the current GPU
     for rows in batches(model, ids, how.max_new_tokens):
         decoder = PromptDecoder(model, [ids[i] for i in rows], keeps_first)
-        for row, token in sample(decoder, decoder.start, how, [*map(stream, rows.tolist())], ends):
+        paced: Any = Paced(decoder)
+        for row, token in sample(paced, decoder.start, how, [*map(stream, rows.tolist())], ends):
             if decoder.has_slid and not said:
                 said = True
                 note(f"the text is too long, so the {context}-token context slides")
             yield int(rows[row]), token
+
+
+class Paced:
+    """Chooses the threads for each of a decoder's steps. Between them, BLAS is the caller's."""
+
+    def __init__(self, decoder: PromptDecoder) -> None:
+        self.decoder, self.select = decoder, decoder.select
+
+    def step(self, tokens: np.ndarray) -> Any:
+        if self.decoder.cached:
+            return workers.spinning.run(lambda: self.decoder.step(tokens))
+        with workers.threads(1):  # it reads the whole prompt
+            return self.decoder.step(tokens)
 
 
 def batches(model: Module, ids: list[list[int]], new_tokens: int) -> list[np.ndarray]:

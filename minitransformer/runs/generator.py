@@ -1,5 +1,6 @@
 """Prompts in, text out: a language model and its tokenizer behind a few methods."""
 
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,17 +9,20 @@ import numpy as np
 
 from ..data import chat
 from ..data.running_text import cover
-from ..data.text import Note
+from ..data.text import Note, valid
+from ..decoding.prompts import context_of
 from ..decoding.sampling import Sampling
 from ..models.language import LanguageModel
 from ..nn.module import evaluating
+from ..support import workers
 from ..support.errors import InputError, log_note, rephrased
 from ..support.fields import check_known
 from . import generation
 from .loaded import Loaded
 from .scoring import log_probabilities
 
-SCORED_TOKENS = 512  # whose logits exist at one time
+SCORED_TOKENS = 512  # in a batch of windows
+LOOK_BACK = 8  # tokens that may change how the next one decodes
 
 
 class Generator(Loaded):
@@ -40,12 +44,12 @@ class Generator(Loaded):
         """Each prompt's continuations, without the prompt. The other prompts do not alter them."""
         choice: Any = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
         how = Sampling(max_new_tokens=max_new_tokens, samples=samples, **choice)
-        ids = [x or [self.tokenizer.start] for x in self.encode(prompts, "prompt")]
+        ids = [x or [self.tokenizer.start] for x in self.encode(prompts, "prompt", tail=True)]
         return self.texts_after(ids, how, self.tokenizer.ends)
 
     def stream(self, prompt: str, **options: Any) -> Iterator[str]:
         """One prompt's continuation, piece by piece. The options are those of `generate`."""
-        ids = self.encode([prompt], "prompt")[0] or [self.tokenizer.start]
+        ids = self.encode([prompt], "prompt", tail=True)[0] or [self.tokenizer.start]
         yield from self.pieces_after(ids, options, self.tokenizer.ends)
 
     def chat(self, messages: list[dict[str, str]], **options: Any) -> str:
@@ -65,14 +69,16 @@ class Generator(Loaded):
             check_known("option", name, Sampling.__dataclass_fields__)
         if (how := Sampling(**options)).samples > 1:
             raise InputError("stream and chat give one text; for several samples, use generate")
-        written, shown = [], 0
+        before, written, shown = ids, [], 0
         for _, token in self.draws([ids], how, ends):
             written.append(token)
             # A character's bytes may be split over tokens. Until the last, it decodes as U+FFFD.
-            if piece := self.text_after(ids, written).rstrip("\ufffd")[shown:]:
+            if piece := (text := self.text_after(before, written)).rstrip("\ufffd")[shown:]:
                 shown += len(piece)
                 yield piece
-        if rest := self.text_after(ids, written)[shown:]:
+            if text and shown == len(text):
+                before, written, shown = before[-LOOK_BACK:] + written, [], 0
+        if rest := self.text_after(before, written)[shown:]:
             yield rest
 
     def draws(self, ids: list[list[int]], how: Sampling, ends: Any = None) -> Iterator[Any]:
@@ -80,8 +86,9 @@ class Generator(Loaded):
         return generation.draws(self.model, ids, how, ends, self.tokenizer.adds_start, self.note)
 
     def text_after(self, prompt: list[int], written: list[int]) -> str:
-        """Decoded behind the prompt, since some tokenizers drop a text's first space."""
-        return self.tokenizer.decode(prompt + written)[len(self.tokenizer.decode(prompt)) :]
+        """Decoded behind the prompt's end, since some tokenizers drop a text's first space."""
+        end = prompt[-LOOK_BACK:]
+        return self.tokenizer.decode(end + written)[len(self.tokenizer.decode(end)) :]
 
     def score(self, lines: Iterable[str]) -> list[np.ndarray]:
         """The log-probability of each token of each line, after the token that starts a text.
@@ -89,7 +96,7 @@ class Generator(Loaded):
         A line that is longer than the context is scored in windows, one after another.
         """
         start = [] if self.tokenizer.adds_start else [self.tokenizer.start]
-        with evaluating(self.model.modules()):
+        with evaluating(self.model.modules()), workers.threads(1):
             return [self.score_ids(np.array(start + ids)) for ids in self.encode(lines, "line")]
 
     def score_ids(self, tokens: np.ndarray) -> np.ndarray:
@@ -101,16 +108,27 @@ class Generator(Loaded):
         for part, lead in ((first, 0), (rest, kept)):
             for windows in cover(part, context - lead, max(1, SCORED_TOKENS // context)):
                 ids = np.pad(windows.ids[:, :-1], [(0, 0), (lead, 0)], constant_values=tokens[0])
-                parts.append(log_probabilities(self.model(ids)[:, lead:], windows.ids[:, 1:]))
+                parts.append(log_probabilities(self.model, [ids], windows.ids[:, 1:]))
         return np.concatenate(parts, axis=None)
 
-    def encode(self, texts: Iterable[str], what: str) -> list[list[int]]:
+    def encode(self, texts: Iterable[str], what: str, tail: bool = False) -> list[list[int]]:
+        """With `tail`, a long text is cut to an end that still more than fills the context."""
         if isinstance(texts, str):
             raise InputError(f"give a list of {what}s, not one string")
-        ids = []
+        ids, enough = [], context_of(self.model) + 64 if tail else sys.maxsize
         for number, text in enumerate(texts, 1):
-            if self.tokenizer.is_ours and isinstance(text, str):
-                text = unicodedata.normalize("NFC", text)  # as its training text was
             with rephrased(InputError, before=f"{what} {number}: "):
-                ids += self.tokenizer.encode([text])
+                ids.append(self.last_ids(valid(text), enough))
         return ids
+
+    def last_ids(self, text: str, enough: int, size: int = 0) -> list[int]:
+        end = text[-(size := size or 4 * enough) :]
+        # Our own tokenizers learnt from composed accents.
+        ids = self.tokenizer.encode(
+            unicodedata.normalize("NFC", end) if self.tokenizer.is_ours else end
+        )
+        return (
+            ids
+            if len(ids) >= enough or size >= len(text)
+            else self.last_ids(text, enough, 2 * size)
+        )

@@ -1,18 +1,24 @@
-"""From logits to the log-probability of the tokens that really came."""
+"""The log-probability that a model gives the tokens that really came."""
+
+from typing import Any
 
 import numpy as np
 
-from ..autograd.tensor import Tensor
+from ..kernels.models import output_in_two_steps
 from ..nn import functional as F
 from ..support.errors import InputError
 
-ROWS = 256  # at a time, since a softmax makes arrays as large as its input
+LOGITS = 1 << 22  # at a time, since they are by far a model's largest array
+FEWEST_ROWS = 64  # or reading the generator's weights would take most of the time
 
 
-def log_probabilities(logits: Tensor, targets: np.ndarray) -> np.ndarray:
-    rows, ids = logits.reshape(targets.size, -1), targets.ravel()
-    spans = (slice(start, start + ROWS) for start in range(0, len(ids), ROWS))
-    found = [F.log_softmax(rows[x])[np.arange(len(ids[x])), ids[x]].numpy() for x in spans]
+def log_probabilities(model: Any, inputs: list[Any], targets: np.ndarray) -> np.ndarray:
+    """`targets` belong to the last positions of `model(*inputs)`."""
+    states, to_logits = output_in_two_steps(model, *inputs)
+    rows, ids = states[:, -targets.shape[1] :].reshape(targets.size, -1), targets.ravel()
+    size = max(LOGITS // model.config.vocab_size, FEWEST_ROWS)
+    spans = (slice(start, start + size) for start in range(0, len(ids), size))
+    found = [-F.cross_entropy(to_logits(rows[x]), ids[x], reduction="none").numpy() for x in spans]
     if np.isnan(log_p := np.concatenate(found)).any():
         raise InputError("the model's outputs are not finite; its weights are damaged")
     return log_p.reshape(targets.shape)

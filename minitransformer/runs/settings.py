@@ -171,6 +171,8 @@ SCHEDULES: dict[str, dict[str, Any]] = {
     "big": PAPER,
     "gpt2": {"lr": 6e-4},
 }
+# `copy` with toy. Untied embeddings learn to copy sooner, and a step is too short for two workers.
+QUICK_COPY = {"steps": 350, "lr_factor": 0.7, "clip_norm": 0.5, "tie": "none", "workers": 1}
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -252,8 +254,10 @@ def read_toml(path: str) -> dict[str, Any]:
     return values
 
 
-def for_copy_task(preset: str, given: dict[str, Any]) -> dict[str, Any]:
+def for_copy_task(preset: str, given: dict[str, Any], reverse: bool = False) -> dict[str, Any]:
     """The copy task's cooldown ends with the run, however many steps it is given."""
+    if preset == "toy":  # reversing is harder, and keeps the larger batch
+        given = merge(QUICK_COPY, {} if reverse else {"batch_sentences": 32}, given)
     steps = given.get("steps", SCHEDULES[preset]["steps"])
     cooldown = {"cooldown_start": steps // 2, "cooldown_end": max(steps, 1)}
     return {"preset": preset} | ({} if "cooldown" in given else cooldown) | given

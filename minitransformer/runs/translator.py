@@ -76,10 +76,10 @@ class Translator(Loaded):
         if len(src.lengths) != len(tgt.lengths):
             raise InputError(f"there are {len(src.lengths)} sources but {len(tgt.lengths)} targets")
         corpus, found = Corpus(src, tgt), dict[int, np.ndarray]()
-        with evaluating(self.model.modules()):
+        with evaluating(self.model.modules()), workers.threads(1):
             for rows in corpus.epoch([0], 2048):
                 batch = corpus.batch(rows)
-                scores = log_probabilities(self.model(batch.src, batch.inputs), batch.targets)
+                scores = log_probabilities(self.model, [batch.src, batch.inputs], batch.targets)
                 found |= {row: x[: tgt.lengths[row]] for row, x in zip(rows, scores, strict=True)}
         return [found[row] for row in range(len(corpus))]
 

@@ -2,6 +2,9 @@
 
 NumPy's elementwise loops use one core and release the GIL. So one micro-batch a thread,
 with BLAS held to one thread each, keeps every core busy, which threads in BLAS alone do not.
+
+BLAS's threads also spin while they wait for each other, which is ruinous on a busy machine. Ours
+sleep. So a lone worker holds BLAS to one thread too, and the kernels share out its large arrays.
 """
 
 import contextlib
@@ -9,6 +12,7 @@ import contextvars
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -21,28 +25,55 @@ MOST_BY_DEFAULT = 8
 
 
 class Pool(NamedTuple):
-    executor: ThreadPoolExecutor | None = None
-    size: int = 1
+    size: int = 1  # workers, which may run a model at the same time
+    cores: int = 0  # threads, which may share a kernel's work; 0 outside any `threads` block
 
     def map(self, f: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        if self.executor is None or is_debugging():  # a breakpoint stops only its own thread
-            return [f(item) for item in items]
+        return shared(f, list(items), self.size)
 
-        def run(item: Any) -> Any:
-            with temporarily(pool, Pool()):  # a worker that waited for its own pool would hang
-                return f(item)
-
-        # A new thread would not know of no_grad and the other modes.
-        futures = [self.executor.submit(contextvars.copy_context().run, run, x) for x in items]
-        return [future.result() for future in futures]
+    def share(self, f: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return shared(f, list(items), self.cores)
 
 
 pool = contextvars.ContextVar("pool", default=Pool())  # noqa: B039  (it is a tuple)
+helpers = functools.cache(ThreadPoolExecutor)
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=helpers.cache_clear)
 
 
 def current() -> Pool:
     """The threads of the enclosing `threads` block, or else this thread alone."""
     return pool.get()
+
+
+def shared(f: Callable[[Any], Any], items: list[Any], count: int) -> list[Any]:
+    """This thread and its helpers each take the next item. Nobody waits for a helper to wake."""
+    if min(count, len(items)) < 2 or is_debugging():  # a breakpoint stops only its own thread
+        return [f(item) for item in items]
+    waiting, results = iter(list(enumerate(items))), [None] * len(items)
+
+    def work() -> None:
+        pool.set(Pool(cores=1))
+        try:
+            for i, item in waiting:
+                results[i] = f(item)
+        finally:
+            list(waiting)  # after an error, no thread starts another item
+
+    def assist() -> None:
+        blas().limit(limits=1)  # with MKL and OpenMP, the limit belongs to one thread
+        work()
+
+    # A new thread would not know of no_grad and the other modes.
+    mine, *theirs = (contextvars.copy_context() for _ in items[:count])
+    futures = [helpers(count - 1).submit(modes.run, assist) for modes in theirs]
+    try:
+        mine.run(work)
+    finally:
+        errors = [future.exception() for future in futures if not future.cancel()]
+    if error := next(filter(None, errors), None):
+        raise error
+    return results
 
 
 def is_debugging() -> bool:
@@ -54,6 +85,7 @@ def is_debugging() -> bool:
     return tracer is not None and not owner.__module__.startswith("coverage")
 
 
+@functools.cache
 def usable_cores() -> int:
     """The cores that this process may use, within any container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -75,16 +107,44 @@ def blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def blas_threads() -> int:
+    """As the environment or the program has set them."""
+    return min(max((x.num_threads for x in blas().lib_controllers), default=1), usable_cores())
+
+
 @contextlib.contextmanager
 def threads(count: int, share_cores: bool = False) -> Iterator[Pool]:
-    """Yields `count` threads. `share_cores` says that other ranks run beside us."""
-    with blas().limit(limits=1 if count > 1 or share_cores else None):
-        # With MKL and OpenMP the limit belongs to one thread, so each worker sets it again.
-        limit = functools.partial(blas().limit, limits=1)
-        executor = ThreadPoolExecutor(count, initializer=limit) if count > 1 else None
-        try:
-            with temporarily(pool, Pool(executor, count)):
-                yield current()
-        finally:
-            if executor:
-                executor.shutdown(cancel_futures=True)
+    """Yields `count` workers. `share_cores` says that other ranks run beside us."""
+    cores = count if count > 1 or share_cores else current().cores or blas_threads()
+    with blas().limit(limits=1), temporarily(pool, Pool(count, cores)):
+        yield current()
+
+
+class Spinning:
+    """Generation's products are so short that only BLAS's spinning threads can share them well.
+
+    So those run for as long as each gets a core. When they do not, ours take over for a while.
+    The two may round differently, so training never switches.
+    """
+
+    TRIAL, PAUSE = 0.05, 20  # seconds to judge by; and how many times as long to stay away
+
+    def __init__(self) -> None:
+        self.waited = self.worked = self.paused_until = 0.0
+
+    def run(self, f: Callable[[], Any]) -> Any:
+        began, used = time.perf_counter(), time.process_time()
+        if began < self.paused_until:
+            with threads(1):
+                return f()
+        result, now = f(), time.perf_counter()
+        self.waited += now - began
+        self.worked += time.process_time() - used
+        if self.waited > self.TRIAL:
+            if self.worked < 0.8 * blas_threads() * self.waited:
+                self.paused_until = now + self.PAUSE * min(self.waited, 1)
+            self.waited = self.worked = 0.0
+        return result
+
+
+spinning = Spinning()

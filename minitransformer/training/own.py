@@ -18,7 +18,7 @@ from ..runs import changed_code, files, stock
 from ..runs.folder import Folder
 from ..runs.formats import OWN_TASK, Run, run_id_of
 from ..runs.settings import Settings, fixed
-from ..support import streams
+from ..support import streams, workers
 from ..support.errors import InputError
 from ..support.fields import check_known
 from . import checkpoints, loop, precision
@@ -67,7 +67,7 @@ def train(
                 raise InputError(f"{out} already holds a run; give resume=True, or a new out")
             run, checkpoint = prepare(folder, model, optimizer, task, note)
             stepper = Stepper(model, task, settings, device, Ranks(), optimizer)
-            with stepper.master.lent_to(optimizer):
+            with stepper.master.lent_to(optimizer), workers.threads(1):
                 progress = checkpoints.restore(stepper, *checkpoint) if checkpoint else Progress()
                 del checkpoint
                 loop.run_to_the_end(Recorder(folder, run, stepper, progress, signals, note, 1))

@@ -128,6 +128,8 @@ def final_settings(
         raise InputError("workers are CPU threads; on a GPU, use --split or several ranks")
     room = settings.split or settings.batch_tokens // SMALLEST_BATCH
     most = min(workers.default_count(device, ranks.cores), room // ranks.size)
-    count = settings.workers or max(1, most)
+    # Each worker makes a whole gradient, which for a few tokens costs more than sharing products.
+    is_narrow = not settings.split and settings.batch_tokens < config.d_model
+    count = settings.workers or (1 if is_narrow else max(1, most))
     split = settings.split or ranks.size * count
     return config, replace(settings, workers=count, split=split)

@@ -7,8 +7,10 @@ import pytest
 import minitransformer as mt
 from minitransformer.autograd import rules
 from minitransformer.explain import gradient_checks
+from minitransformer.kernels.cpu import attention
+from minitransformer.nn import functional as F
 
-from ..helpers import run, spawn
+from ..helpers import leaf, run, spawn
 
 
 def test_check_passes_with_no_extras():
@@ -48,3 +50,17 @@ def test_check_names_a_wrong_kernel(capsys, monkeypatch, in_value, in_gradient):
     assert run("check", "--device", "cpu") == 1
     error = capsys.readouterr().err
     assert "the kernel of layer_norm is wrong" in error and "rule of" not in error
+
+
+def test_check_names_a_kernel_that_is_wrong_only_with_no_graph(capsys, monkeypatch):
+    right = attention.few_queries
+    monkeypatch.setattr(attention, "few_queries", lambda *args: right(*args) * 1.001)
+    check = gradient_checks.Check(
+        "attention",
+        lambda x: F.scaled_dot_product_attention(x, x, x),
+        [leaf(np.eye(2)[None, None])],
+        False,
+    )
+    monkeypatch.setattr(gradient_checks, "checks", lambda device: [check])
+    assert run("check", "--device", "cpu") == 1
+    assert "the kernel of attention is wrong" in capsys.readouterr().err

@@ -9,8 +9,10 @@ import minitransformer as mt
 from minitransformer import kernels, nn
 from minitransformer.decoding import cache
 from minitransformer.decoding.beam import best_tokens
-from minitransformer.kernels.cpu import attention, folding
+from minitransformer.kernels.cpu import attention, common, folding
 from minitransformer.nn import functional as F
+from minitransformer.support import workers
+from minitransformer.support.modes import temporarily
 
 from ..helpers import assert_close, leaf, padded_ids, small_model
 from .twins import compare, fused_loss, packed_attention
@@ -146,3 +148,45 @@ def test_the_plain_code_takes_over_in_the_middle_of_a_search():
             assert_close(decoder.step(tgt[rows, t, None]), model(src, tgt).data[rows, t])
             decoder.select(order := np.array([2, 0, 1]), np.zeros((3, 1), int))
         rows = rows[order]
+
+
+@pytest.fixture(params=[1, 3])
+def cores(request, monkeypatch):
+    """A lone worker, with every product worth sharing."""
+    monkeypatch.setattr(common, "WORTH_A_THREAD", 1)
+    with temporarily(workers.pool, workers.Pool(1, request.param)), workers.threads(1):
+        yield
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 90])
+def test_a_product_that_the_cores_share_matches_the_rule(cores, rows):
+    compare(F.linear, [(rows, 64), (50, 64), (50,)])
+
+
+@pytest.mark.parametrize("kind", ["gelu_tanh", "gelu", "silu"])
+def test_an_activation_in_runs_of_rows_matches_the_rule(cores, kind):
+    compare(lambda x: F.activation(x, kind), [(3, 111, 500)])
+
+
+def test_attention_that_the_cores_share_matches_the_rule(cores):
+    compare(lambda x: packed_attention(x, heads=2, mask=nn.Mask(after=0), p=0.1), [(1, 301, 24)])
+
+
+@pytest.mark.parametrize("shifted_rows", [slice(0), slice(None), slice(5, 6)])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_fused_loss_on_logits_far_from_0_as_gpt2_has(cores, shifted_rows, frozen):
+    x, weight = RNG.standard_normal((90, 8)), RNG.standard_normal((7000, 8))
+    weight[:, 0], x[shifted_rows, 0] = 1, -100
+    ids, found = RNG.integers(0, 7000, 90), []
+    for on in (False, True):
+        (generator := nn.Linear(8, 7000, False)).weight.data[...] = weight
+        generator.requires_grad_(not frozen)
+        states = leaf(x, dtype=np.float32)
+        if on:
+            loss = kernels.models.loss_of(states, generator, ids, 0.0, None)
+        else:
+            loss = F.cross_entropy(generator(states), ids)
+        (2 * loss).backward()
+        found.append([loss, 90 * states.grad, *[generator.weight.grad] * (not frozen)])
+    for actual, expected in zip(*found, strict=True):
+        assert_close(actual, expected, 1e-4)

@@ -1,9 +1,15 @@
+import multiprocessing
+import sys
+import threading
+import types
+
+import pytest
+import threadpoolctl
+
 from minitransformer.support import workers
 
 
 def test_each_worker_limits_its_own_blas_threads(monkeypatch):
-    import threading
-
     limited, limit = set(), workers.blas().limit
     monkeypatch.setattr(
         workers.blas(), "limit", lambda **how: limited.add(threading.get_ident()) or limit(**how)
@@ -18,3 +24,76 @@ def test_workers_run_where_blas_cannot_be_limited(monkeypatch):
     monkeypatch.setattr(workers, "blas", lambda: nothing)
     with workers.threads(2) as pool:
         assert pool.map(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    with threadpoolctl.threadpool_limits(2):
+        if workers.blas_threads() != 2:
+            pytest.skip("needs a BLAS whose threads can be set")
+        yield
+
+
+def meet(barrier):
+    barrier.wait(60)
+    return threading.get_ident(), workers.current().cores, workers.blas_threads()
+
+
+def test_a_lone_worker_shares_with_sleeping_threads_and_not_with_blas(two_cores):
+    with workers.threads(1) as pool:
+        assert set(pool.map(lambda _: threading.get_ident(), range(9))) == {threading.get_ident()}
+        first, second = pool.share(meet, [threading.Barrier(2)] * 2)
+        assert first[0] != second[0] and first[1:] == second[1:] == (1, 1)
+    assert workers.blas_threads() == 2
+    with workers.threads(1, share_cores=True), workers.threads(1) as beside_other_ranks:
+        assert beside_other_ranks.cores == 1
+    with threadpoolctl.threadpool_limits(1), workers.threads(1) as as_the_user_said:
+        assert as_the_user_said.cores == 1
+
+
+def test_an_error_in_either_thread_is_raised_and_stops_the_rest():
+    for fails_in_main in (False, True):
+        barrier, started = threading.Barrier(2), []
+
+        def work(i, barrier=barrier, started=started, fails_in_main=fails_in_main):
+            started.append(i)
+            if i < 2:
+                barrier.wait(60)
+                if (threading.current_thread() is threading.main_thread()) == fails_in_main:
+                    raise KeyError(i)
+
+        with pytest.raises(KeyError), workers.threads(2) as pool:
+            pool.map(work, range(10**6))
+        assert len(started) < 10**6
+
+
+def two_threads_meet():
+    with workers.threads(2) as pool:
+        pool.map(meet, [threading.Barrier(2)] * 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_child_gets_threads_of_its_own():
+    two_threads_meet()
+    child = multiprocessing.get_context("fork").Process(target=two_threads_meet)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_generation_leaves_blas_its_threads_only_while_each_gets_a_core(two_cores, monkeypatch):
+    clock, spinning = types.SimpleNamespace(wall=0.0, used=0.0), workers.Spinning()
+    timers = {"perf_counter": lambda: clock.wall, "process_time": lambda: clock.used}
+    monkeypatch.setattr(workers, "time", types.SimpleNamespace(**timers))
+
+    def threads_in_steps(cores):
+        def step():
+            clock.wall, clock.used = clock.wall + 0.03, clock.used + 0.03 * cores
+            return workers.blas_threads()
+
+        return [spinning.run(step) for _ in range(200)]
+
+    assert set(threads_in_steps(cores=1.95)) == {2}
+    assert threads_in_steps(cores=1).count(2) <= 12
+    assert set(threads_in_steps(cores=1.95)[50:]) == {2}

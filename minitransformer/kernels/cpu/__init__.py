@@ -10,6 +10,7 @@ TWINS: list[Any] = [
     *(loss.weighted_cross_entropy, loss.linear_kl),
     *(llama.rms_norm, llama.gated, llama.rotate),
     *(optim.adam_for_each, optim.squared_norm),
+    layers.embedding,
     cache.append,
     search.best_tokens,
 ]

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...autograd.tensor import paused
 from ...nn.masks import Mask
-from ...support import streams
+from ...support import streams, workers
 from .common import BLAS_TYPES, column_sums, supported
 
 BLOCK = 128  # queries in a block
@@ -144,9 +144,13 @@ def attend(
     if not kept and mask.array is not None:  # the pullback reads it again, and it may have changed
         distinct = tuple(slice(None if stride else 1) for stride in mask.array.strides)
         mask = replace(mask, array=mask.array[distinct].copy())
-    for rows, columns in blocks:
+
+    def fill(block: tuple[slice, slice]) -> None:
+        rows, columns = block
         dropped = drop(*(kept or weigh(rows, columns))).transpose(keys_last)
         np.matmul(dropped, v[..., columns, :], out=out[..., rows, :])
+
+    workers.current().share(fill, blocks[::-1])  # under a causal mask, the last is the largest
 
     def pull_into(grad: np.ndarray, dq: np.ndarray, dk: np.ndarray, dv: np.ndarray) -> None:
         def add_product(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> None:

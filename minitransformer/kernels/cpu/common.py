@@ -1,10 +1,17 @@
 """What the CPU kernels share."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ...support import workers
+
 BLAS_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
+CACHED = 1 << 16  # elements; a few arrays of this size fit a core's own cache
+WORTH_A_THREAD = 1 << 23  # multiplications, which take about as long as waking one
+FETCH = 24  # multiplications that take as long as reading one weight from memory
 
 
 def supported(*arrays: np.ndarray | None) -> bool:
@@ -14,6 +21,27 @@ def supported(*arrays: np.ndarray | None) -> bool:
         if x is not None and not (type(x) is np.ndarray and x.dtype == dtype and x.size and x.ndim):
             return False
     return dtype in BLAS_TYPES
+
+
+def matmul(a: np.ndarray, b: np.ndarray, out: Any = None) -> np.ndarray:
+    """a @ b for matrices. A lone worker shares a large one among its cores."""
+    (rows, inner), columns, pool = a.shape, b.shape[1], workers.current()
+    work = inner * (rows * columns + FETCH * max(rows, columns))
+    if (parts := min(pool.cores, work // WORTH_A_THREAD)) < 2:
+        return np.matmul(a, b, out=out)
+    out = np.empty((rows, columns), a.dtype) if out is None else out
+    left, right, result = (a, b, out) if rows >= columns else (b.T, a.T, out.T)
+    pool.share(lambda s: np.matmul(left[s], right, out=result[s]), runs(len(left), parts))
+    return out
+
+
+def runs(length: int, count: int) -> list[slice]:
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def by_rows(f: Callable[[slice], Any], x: np.ndarray, size: int = CACHED) -> None:
+    """Call f on runs of x's rows that stay in the cache over several passes."""
+    workers.current().share(f, runs(len(x), min(len(x), -(-x.size // size))))
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:

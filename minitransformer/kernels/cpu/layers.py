@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...nn.rules import ACTIVATIONS
 from ...support import streams
-from .common import averager, column_sums, supported
+from .common import CACHED, averager, by_rows, column_sums, matmul, supported
 
 FEW_ROWS = 64
 
@@ -30,8 +31,9 @@ def linear(
 
     def pullback(grad: np.ndarray) -> tuple[Any, ...]:
         dy = grad.reshape(-1, len(weight))
-        dx = (dy @ weight).reshape(shape) if wanted[0] else None
-        return dx, dy.T @ x if wanted[1] else None, None if bias is None else column_sums(dy)
+        dx = matmul(dy, weight).reshape(shape) if wanted[0] else None
+        dweight = matmul(dy.T, x) if wanted[1] else None
+        return dx, dweight, None if bias is None else column_sums(dy)
 
     return y.reshape(*shape[:-1], len(weight)), pullback
 
@@ -39,8 +41,23 @@ def linear(
 def product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """x·Wᵀ. With few rows, BLAS is quicker to repack the weight when it is on the left."""
     if 1 < len(x) <= FEW_ROWS and weight.shape[1] >= 8 * len(x):
-        return np.ascontiguousarray((weight @ x.T).T)
-    return x @ weight.T
+        return np.ascontiguousarray(matmul(weight, x.T).T)
+    return matmul(x, weight.T)
+
+
+def embedding(weight: np.ndarray, *, ids: np.ndarray, padding_idx: int | None) -> Any:
+    if not supported(weight) or not ids.size:
+        return NotImplemented
+
+    def pullback(grad: np.ndarray) -> tuple[np.ndarray]:
+        dweight, width = np.zeros(weight.shape, grad.dtype), weight.shape[1]
+        places = ids.reshape(-1, 1).astype(int) * width + np.arange(width)
+        np.add.at(dweight.ravel(), places.ravel(), grad.ravel())  # far faster with one axis
+        if padding_idx is not None:
+            dweight[padding_idx] = 0
+        return (dweight,)
+
+    return weight[ids], pullback
 
 
 def layer_norm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, *, eps: float) -> Any:
@@ -97,6 +114,8 @@ def add_dropout(x: np.ndarray, y: np.ndarray, *, rate: float, seed: int) -> Any:
 
 
 def activation(x: np.ndarray, *, kind: str, rate: float, seed: int) -> Any:
+    if supported(x) and kind != "relu" and not rate and x.size > CACHED:
+        return in_runs(ACTIVATIONS[kind], x)
     if not supported(x) or kind != "relu":
         return NotImplemented
     y = np.maximum(x, np.zeros(x.shape[-1], x.dtype))  # against a scalar, NumPy skips SIMD
@@ -104,3 +123,20 @@ def activation(x: np.ndarray, *, kind: str, rate: float, seed: int) -> Any:
         y = masked(y, streams.keep_mask(seed, rate, x.shape, "cpu"), rate)
     # The output is its own mask: it is positive only where ReLU and dropout both passed.
     return y, lambda grad: (masked(grad, y > 0, rate),)
+
+
+def in_runs(rule: Any, x: np.ndarray) -> Any:
+    """An elementwise rule itself, on a few rows at a time."""
+    shape, x = x.shape, x.reshape(-1, x.shape[-1])
+    y = np.empty_like(x)
+
+    def forward(rows: slice) -> None:
+        y[rows], _ = rule(x[rows])
+
+    def pullback(grad: np.ndarray) -> tuple[np.ndarray]:
+        dy, dx = grad.reshape(x.shape), np.empty_like(x)
+        by_rows(lambda rows: np.copyto(dx[rows], *rule(x[rows])[1](dy[rows])), x)
+        return (dx.reshape(shape),)
+
+    by_rows(forward, x)
+    return y.reshape(shape), pullback

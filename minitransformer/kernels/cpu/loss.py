@@ -6,13 +6,16 @@ import numpy as np
 
 from ...autograd.tensor import paused
 from ...nn.losses import SmoothedTarget
-from .common import column_sums, row_sums, supported
+from .common import CACHED, by_rows, column_sums, matmul, row_sums, supported
 
 ROWS = 512  # tokens whose logits exist at one time
 SAFE_SUM = (1e-15, 1e15)  # sums of unshifted exponentials that are far from over- and underflow
+SAFE_LOGIT = 25
 
 
-def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> Any:
+def linear_kl(
+    x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget, frozen: bool = False
+) -> Any:
     """With z = x·Wᵀ, a token's loss is log Σ exp(z) − t·z − entropy, and dz = p − t.
 
     Only p needs the wide (tokens, vocabulary) array. The smoothing is linear in z, so
@@ -25,7 +28,8 @@ def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> A
     training = paused.get() < 0
     peak = target.right - target.wrong
 
-    all_rows = column_sums(weight) - (weight[target.pad_id] if target.pad_id >= 0 else 0)
+    all_rows = column_sums(weight) if target.wrong else 0
+    all_rows -= weight[target.pad_id] if target.pad_id >= 0 else 0
     t_weight = peak * weight[ids] + target.wrong * all_rows  # t·W, for each token
     total = -float(np.einsum("ij,ij->i", x, t_weight).sum(dtype=np.float64))
     dx, dweight = np.empty_like(x), None
@@ -40,21 +44,23 @@ def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> A
         if training:
             exps[np.arange(len(block)), ids[start : start + size]] -= peak * sums
             # Divide the narrow matrices by the softmax's sum, not the wide one.
-            dx[start : start + size] = exps @ weight / sums[:, None] - target.wrong * all_rows
-            share = exps.T @ (block / sums[:, None])
+            dx[start : start + size] = (
+                matmul(exps, weight) / sums[:, None] - target.wrong * all_rows
+            )
+        if training and not frozen:
+            share = matmul(exps.T, block / (len(x) * sums[:, None]))
             dweight = share if dweight is None else np.add(dweight, share, out=dweight)
 
     if dweight is not None and target.wrong:
-        spread = target.wrong * column_sums(x)
+        spread = target.wrong / len(x) * column_sums(x)
         dweight -= spread
         if target.pad_id >= 0:
             dweight[target.pad_id] += spread
 
-    def pullback(grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scale = grad / len(real)
+    def pullback(grad: np.ndarray) -> tuple[Any, ...]:
         with_padding = np.zeros(shape, dx.dtype)
-        with_padding[real] = dx * scale
-        return with_padding, dweight * scale
+        with_padding[real] = dx * (grad / len(real))
+        return with_padding, dweight if frozen or grad == 1 else dweight * grad
 
     return np.asarray(total / len(real) - target.entropy, x.dtype), pullback
 
@@ -62,15 +68,26 @@ def linear_kl(x: np.ndarray, weight: np.ndarray, *, target: SmoothedTarget) -> A
 def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, Any]:
     """Fill `out` with exp(x·Wᵀ − shift), and return each row's sum and shift.
 
-    Subtracting the maximum costs two passes and is rarely needed, so try without it first.
+    Subtracting the maximum costs two passes. So try without it, unless the first row needs it.
     """
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums = row_sums(np.exp(np.matmul(x, weight.T, out=out), out=out))
-    if SAFE_SUM[0] < sums.min() and sums.max() < SAFE_SUM[1]:
-        return sums, 0
-    shift = np.matmul(x, weight.T, out=out).max(axis=1)
-    out -= shift[:, None]
-    return row_sums(np.exp(out, out=out)), shift
+    sums, shift = np.zeros((2, len(x)), x.dtype)
+
+    def unshifted(rows: slice) -> None:
+        sums[rows] = row_sums(np.exp(out[rows], out=out[rows]))
+
+    def shifted(rows: slice) -> None:
+        shift[rows] = out[rows].max(axis=1)
+        out[rows] -= shift[rows, None]
+        unshifted(rows)
+
+    if abs(matmul(x, weight.T, out)[0].max()) < SAFE_LOGIT:
+        with np.errstate(over="ignore", invalid="ignore"):
+            by_rows(unshifted, out, 16 * CACHED)
+        if SAFE_SUM[0] < sums.min() and sums.max() < SAFE_SUM[1]:
+            return sums, 0
+        matmul(x, weight.T, out)
+    by_rows(shifted, out, 4 * CACHED)
+    return sums, shift
 
 
 def weighted_cross_entropy(

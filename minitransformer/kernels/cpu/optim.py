@@ -30,8 +30,8 @@ def adam_for_each(*weights: np.ndarray, updates: list[Update], **shared: Any) ->
 
     # Small arrays stay in one thread: several would only pass the GIL back and forth.
     pool = workers.current()
-    shares = 4 * pool.size
-    pool.map(update, [small, *(large[i::shares] for i in range(shares))])
+    shares = 4 * max(pool.cores, 1)
+    pool.share(update, [small, *(large[i::shares] for i in range(shares))])
     return None
 
 
