@@ -24,6 +24,8 @@ from .train import load_corpus
 from .trainers import Job, Ours
 
 ROOT = Path(__file__).parents[1]
+PROGRAM = """import sys; from minitransformer import cli
+status = cli.main(); print(open("/proc/self/status").read(), file=sys.stderr); sys.exit(status)"""
 SMALL = "--decoder-layers 1 --d-model 32 --d-ff 32"
 MODELS = {  # each is trained for one step, by the earlier commit, so that both can open it
     "chars": "--text short",
@@ -67,21 +69,17 @@ TENFOLD = {  # each command, and its usual size: the lines of its files, or a nu
 
 def run(tree: Path, line: str, **variables: str) -> tuple[float, float]:
     """Seconds and peak MB of the command in a new process."""
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as errors:
+    with tempfile.TemporaryDirectory() as out:
         given = {"OUT": out, "LONG": Path("short").read_text("utf-8")[:100_000]}
         words = [*(given.get(word, word) for word in line.split()), "--device", "cpu"]
-        began = time.perf_counter()
-        child = subprocess.Popen(
-            [sys.executable, "-m", "minitransformer", *words],
-            env=os.environ | {"PYTHONPATH": str(tree)} | variables,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
+        variables, began = os.environ | {"PYTHONPATH": str(tree)} | variables, time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-c", PROGRAM, *words], env=variables, capture_output=True
         )
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        if child.returncode:
-            errors.seek(0)
-            raise SystemExit(f"{line}: {errors.read().decode()}")
-        return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+        seconds, errors = time.perf_counter() - began, done.stderr.decode()
+    if done.returncode:
+        raise SystemExit(f"{line}: {errors}")
+    return seconds, int(errors.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def write_inputs(args: argparse.Namespace) -> None:

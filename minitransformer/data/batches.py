@@ -11,7 +11,6 @@ from ..support.tokens import END, PAD, START, UNKNOWN
 
 SMALLEST_BATCH = 256  # tokens worth a thread of their own; with fewer, the time goes to Python
 TARGET_COST = 2  # the work on a target token, in source tokens: roughly, over the presets
-LONG = 40  # tokens; in a search, each token of a sentence this long costs about twice the least
 
 
 class Sentences:
@@ -114,10 +113,8 @@ def fill_evenly(
 
     Padding costs a search little time, so it is not counted until it would double `tokens`.
     """
-    sizes, total = lengths[order], int(lengths[order].sum())
-    work = np.cumsum(sizes * (1 + sizes / LONG))
+    work, total = np.cumsum(lengths[order]), int(lengths[order].sum())
     needed = -(-total // max(tokens, 1))
     count = max(needed, min(-(-needed // workers) * workers, -(-total // SMALLEST_BATCH)))
-    edges = np.linspace(0, work.max(initial=0), count + 1)[1:-1]
-    shares = np.split(order, np.searchsorted(work, edges, "right"))
+    shares = np.split(order, np.searchsorted(work, np.linspace(0, total, count + 1)[1:-1], "right"))
     return [rows for share in shares for rows in fill(share, lengths, 2 * tokens)]

@@ -163,11 +163,6 @@ def test_a_product_that_the_cores_share_matches_the_rule(cores, rows):
     compare(F.linear, [(rows, 64), (50, 64), (50,)])
 
 
-@pytest.mark.parametrize("kind", ["gelu_tanh", "gelu", "silu"])
-def test_an_activation_in_runs_of_rows_matches_the_rule(cores, kind):
-    compare(lambda x: F.activation(x, kind), [(3, 111, 500)])
-
-
 def test_attention_that_the_cores_share_matches_the_rule(cores):
     compare(lambda x: packed_attention(x, heads=2, mask=nn.Mask(after=0), p=0.1), [(1, 301, 24)])
 

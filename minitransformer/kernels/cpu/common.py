@@ -1,7 +1,6 @@
 """What the CPU kernels share."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from ...support import workers
 
 BLAS_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
-CACHED = 1 << 16  # elements; a few arrays of this size fit a core's own cache
 WORTH_A_THREAD = 1 << 23  # multiplications, which take about as long as waking one
 FETCH = 24  # multiplications that take as long as reading one weight from memory
 
@@ -37,11 +35,6 @@ def matmul(a: np.ndarray, b: np.ndarray, out: Any = None) -> np.ndarray:
 
 def runs(length: int, count: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
-
-
-def by_rows(f: Callable[[slice], Any], x: np.ndarray, size: int = CACHED) -> None:
-    """Call f on runs of x's rows that stay in the cache over several passes."""
-    workers.current().share(f, runs(len(x), min(len(x), -(-x.size // size))))
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:

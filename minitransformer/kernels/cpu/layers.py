@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...nn.rules import ACTIVATIONS
 from ...support import streams
-from .common import CACHED, averager, by_rows, column_sums, matmul, supported
+from .common import averager, column_sums, matmul, supported
 
 FEW_ROWS = 64
 
@@ -114,8 +113,6 @@ def add_dropout(x: np.ndarray, y: np.ndarray, *, rate: float, seed: int) -> Any:
 
 
 def activation(x: np.ndarray, *, kind: str, rate: float, seed: int) -> Any:
-    if supported(x) and kind != "relu" and not rate and x.size > CACHED:
-        return in_runs(ACTIVATIONS[kind], x)
     if not supported(x) or kind != "relu":
         return NotImplemented
     y = np.maximum(x, np.zeros(x.shape[-1], x.dtype))  # against a scalar, NumPy skips SIMD
@@ -123,20 +120,3 @@ def activation(x: np.ndarray, *, kind: str, rate: float, seed: int) -> Any:
         y = masked(y, streams.keep_mask(seed, rate, x.shape, "cpu"), rate)
     # The output is its own mask: it is positive only where ReLU and dropout both passed.
     return y, lambda grad: (masked(grad, y > 0, rate),)
-
-
-def in_runs(rule: Any, x: np.ndarray) -> Any:
-    """An elementwise rule itself, on a few rows at a time."""
-    shape, x = x.shape, x.reshape(-1, x.shape[-1])
-    y = np.empty_like(x)
-
-    def forward(rows: slice) -> None:
-        y[rows], _ = rule(x[rows])
-
-    def pullback(grad: np.ndarray) -> tuple[np.ndarray]:
-        dy, dx = grad.reshape(x.shape), np.empty_like(x)
-        by_rows(lambda rows: np.copyto(dx[rows], *rule(x[rows])[1](dy[rows])), x)
-        return (dx.reshape(shape),)
-
-    by_rows(forward, x)
-    return y.reshape(shape), pullback

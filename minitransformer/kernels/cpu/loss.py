@@ -6,11 +6,13 @@ import numpy as np
 
 from ...autograd.tensor import paused
 from ...nn.losses import SmoothedTarget
-from .common import CACHED, by_rows, column_sums, matmul, row_sums, supported
+from ...support import workers
+from .common import column_sums, matmul, row_sums, runs, supported
 
 ROWS = 512  # tokens whose logits exist at one time
 SAFE_SUM = (1e-15, 1e15)  # sums of unshifted exponentials that are far from over- and underflow
 SAFE_LOGIT = 25
+RUN = 1 << 19  # logits that stay in the cache from one pass to the next
 
 
 def linear_kl(
@@ -71,6 +73,7 @@ def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np
     Subtracting the maximum costs two passes. So try without it, unless the first row needs it.
     """
     sums, shift = np.zeros((2, len(x)), x.dtype)
+    parts = runs(len(x), min(len(x), -(-out.size // RUN)))
 
     def unshifted(rows: slice) -> None:
         sums[rows] = row_sums(np.exp(out[rows], out=out[rows]))
@@ -82,11 +85,11 @@ def exponentiate(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> tuple[np
 
     if abs(matmul(x, weight.T, out)[0].max()) < SAFE_LOGIT:
         with np.errstate(over="ignore", invalid="ignore"):
-            by_rows(unshifted, out, 16 * CACHED)
+            workers.current().share(unshifted, parts)
         if SAFE_SUM[0] < sums.min() and sums.max() < SAFE_SUM[1]:
             return sums, 0
         matmul(x, weight.T, out)
-    by_rows(shifted, out, 4 * CACHED)
+    workers.current().share(shifted, parts)
     return sums, shift
 
 
