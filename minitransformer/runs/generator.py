@@ -22,6 +22,7 @@ from .loaded import Loaded
 from .scoring import log_probabilities
 
 SCORED_TOKENS = 512  # in a batch of windows
+MARGIN = 64  # tokens; cutting a text may change its first few
 LOOK_BACK = 8  # tokens that may change how the next one decodes
 
 
@@ -115,20 +116,15 @@ class Generator(Loaded):
         """With `tail`, a long text is cut to an end that still more than fills the context."""
         if isinstance(texts, str):
             raise InputError(f"give a list of {what}s, not one string")
-        ids, enough = [], context_of(self.model) + 64 if tail else sys.maxsize
+        ids, enough = [], context_of(self.model) + MARGIN if tail else sys.maxsize
         for number, text in enumerate(texts, 1):
+            if self.tokenizer.is_ours and isinstance(text, str):
+                text = unicodedata.normalize("NFC", text)  # as its training text was
             with rephrased(InputError, before=f"{what} {number}: "):
-                ids.append(self.last_ids(valid(text), enough))
+                ids.append(self.last_ids(valid(text), enough, 4 * enough))
         return ids
 
-    def last_ids(self, text: str, enough: int, size: int = 0) -> list[int]:
-        end = text[-(size := size or 4 * enough) :]
-        # Our own tokenizers learnt from composed accents.
-        ids = self.tokenizer.encode(
-            unicodedata.normalize("NFC", end) if self.tokenizer.is_ours else end
-        )
-        return (
-            ids
-            if len(ids) >= enough or size >= len(text)
-            else self.last_ids(text, enough, 2 * size)
-        )
+    def last_ids(self, text: str, enough: int, size: int) -> list[int]:
+        ids = self.tokenizer.encode([text[-size:]])[0]
+        is_done = len(ids) >= enough or size >= len(text)
+        return ids if is_done else self.last_ids(text, enough, 2 * size)

@@ -172,7 +172,8 @@ SCHEDULES: dict[str, dict[str, Any]] = {
     "gpt2": {"lr": 6e-4},
 }
 # `copy` with toy. Untied embeddings learn to copy sooner, and a step is too short for two workers.
-QUICK_COPY = {"steps": 350, "lr_factor": 0.7, "clip_norm": 0.5, "tie": "none", "workers": 1}
+QUICK_COPY = {"tie": "none", "workers": 1, "clip_norm": 0.3}
+QUICK_COPY |= {"lr_factor": 0.6, "warmup": 80, "beta2": 0.99}
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:

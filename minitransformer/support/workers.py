@@ -61,8 +61,8 @@ def shared(f: Callable[[Any], Any], items: list[Any], count: int) -> list[Any]:
             list(waiting)  # after an error, no thread starts another item
 
     def assist() -> None:
-        blas().limit(limits=1)  # with MKL and OpenMP, the limit belongs to one thread
-        work()
+        with one_blas_thread():  # with MKL and OpenMP, the limit belongs to one thread
+            work()
 
     # A new thread would not know of no_grad and the other modes.
     mine, *theirs = (contextvars.copy_context() for _ in items[:count])
@@ -112,11 +112,17 @@ def blas_threads() -> int:
     return min(max((x.num_threads for x in blas().lib_controllers), default=1), usable_cores())
 
 
+def one_blas_thread() -> Any:
+    """A block that found the limit at 1 must not restore that, after another has lifted it."""
+    is_limited = all(x.num_threads == 1 for x in blas().lib_controllers)
+    return contextlib.nullcontext() if is_limited else blas().limit(limits=1)
+
+
 @contextlib.contextmanager
 def threads(count: int, share_cores: bool = False) -> Iterator[Pool]:
     """Yields `count` workers. `share_cores` says that other ranks run beside us."""
     cores = count if count > 1 or share_cores else current().cores or blas_threads()
-    with blas().limit(limits=1), temporarily(pool, Pool(count, cores)):
+    with one_blas_thread(), temporarily(pool, Pool(count, cores)):
         yield current()
 
 

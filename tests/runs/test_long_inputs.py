@@ -108,3 +108,10 @@ def test_scoring_never_holds_all_the_logits():
 
     translator = mt.Translator(small_model(vocab_size=size), Digits())
     assert peak_of(lambda: translator.score(["1"] * 100, ["123456789"] * 100))[1] < 0.6 * logits
+
+
+def test_a_long_prompt_is_never_cut_between_a_letter_and_its_accent():
+    loaded = generator(Characters.learn("éa"))
+    for end in ("", "a"):
+        texts = ["é" * 999 + end, "e\u0301" * 999 + end]
+        assert len(set(loaded.generate(texts, 20, seed=0))) == 1

@@ -1,3 +1,4 @@
+import contextlib
 import multiprocessing
 import sys
 import threading
@@ -10,12 +11,22 @@ from minitransformer.support import workers
 
 
 def test_each_worker_limits_its_own_blas_threads(monkeypatch):
-    limited, limit = set(), workers.blas().limit
-    monkeypatch.setattr(
-        workers.blas(), "limit", lambda **how: limited.add(threading.get_ident()) or limit(**how)
-    )
+    """As with MKL, whose limit belongs to one thread."""
+
+    class Library(threading.local):
+        num_threads = 2
+
+    @contextlib.contextmanager
+    def limit(limits):
+        library.num_threads = limits
+        yield
+        library.num_threads = 2
+
+    library = Library()
+    fake = types.SimpleNamespace(lib_controllers=[library], limit=limit)
+    monkeypatch.setattr(workers, "blas", lambda: fake)
     with workers.threads(2) as pool:
-        assert set(pool.map(lambda _: threading.get_ident(), range(4))) <= limited
+        assert [x[2] for x in pool.map(meet, [threading.Barrier(2)] * 2)] == [1, 1]
 
 
 def test_workers_run_where_blas_cannot_be_limited(monkeypatch):
@@ -50,6 +61,14 @@ def test_a_lone_worker_shares_with_sleeping_threads_and_not_with_blas(two_cores)
         assert beside_other_ranks.cores == 1
     with threadpoolctl.threadpool_limits(1), workers.threads(1) as as_the_user_said:
         assert as_the_user_said.cores == 1
+
+
+def test_blocks_that_overlap_leave_blas_as_it_was(two_cores):
+    """As when two of a program's threads generate at once."""
+    first, second = workers.one_blas_thread(), workers.one_blas_thread()
+    with second, first:  # the first ends first
+        assert workers.blas_threads() == 1
+    assert workers.blas_threads() == 2
 
 
 def test_an_error_in_either_thread_is_raised_and_stops_the_rest():
