@@ -28,7 +28,7 @@ PROGRAM = """import sys; from minitransformer import cli
 status = cli.main(); print(open("/proc/self/status").read(), file=sys.stderr); sys.exit(status)"""
 SMALL = "--decoder-layers 1 --d-model 32 --d-ff 32"
 MODELS = {  # each is trained for one step, by the earlier commit, so that both can open it
-    "chars": "--text short",
+    "chars": "--text text-40000",
     "chars256": "--text short --context 256",
     "wide": f"--text words --tokenizer bpe --vocab-size 32000 --context 8192 {SMALL}",
     "bpe": f"--text short --tokenizer bpe --vocab-size 512 {SMALL}",
@@ -37,6 +37,7 @@ LONE = {
     "train, tiny, one worker": "train --src src --tgt tgt --workers 1 --steps 12 --out OUT"
     " --valid-src few --valid-tgt few --vocab-size 2000",
     "train, gpt, one worker": "train --text short --workers 1 --steps 60 --out OUT",
+    "score, characters": "score chars --text text-4000",
     "generate, distilgpt2": "generate hf:distilbert/distilgpt2 --prompt The --temperature 0",
 }
 COMMANDS = {
@@ -46,6 +47,7 @@ COMMANDS = {
         "generate after a 100 kB prompt": "generate chars --max-new-tokens 1000 --prompt LONG",
         "generate, 1 of 16 rows slides": "generate chars256 --input one-slides",
         "generate, 0 of 16 rows slide": "generate chars256 --input none-slides",
+        "generate, 100 rows that all slide": "generate chars --input text-100",
         "score, vocabulary 32,000": "score wide --text 8000-words",
         "score 4.5 MB with BPE": "score bpe --text long",
     },
@@ -78,7 +80,7 @@ def run(tree: Path, line: str, **variables: str) -> tuple[float, float]:
         )
         seconds, errors = time.perf_counter() - began, done.stderr.decode()
     if done.returncode:
-        raise SystemExit(f"{line}: {errors}")
+        raise SystemExit(f"{line}: {errors.partition('Name:')[0]}")
     return seconds, int(errors.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
@@ -184,7 +186,7 @@ def main() -> None:
         for tree in (earlier, ROOT):
             compileall.compile_dir(tree / "minitransformer", quiet=1)
         write_inputs(args)
-        for name, flags in MODELS.items() if {"growth", "tenfold"} & {*args.only} else ():
+        for name, flags in MODELS.items() if {*args.only} - {"step", "translate", "first"} else ():
             run(earlier, f"train {flags} --steps 1 --out {name}")
         for part in args.only:
             header = [part, *headers.get(part, [args.against, "Now"]), "Ratio of the times"]

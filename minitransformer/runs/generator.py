@@ -12,6 +12,7 @@ from ..data.running_text import cover
 from ..data.text import Note, valid
 from ..decoding.prompts import context_of
 from ..decoding.sampling import Sampling
+from ..kernels.guard import can_skip
 from ..models.language import LanguageModel
 from ..nn.module import evaluating
 from ..support import workers
@@ -105,12 +106,19 @@ class Generator(Loaded):
         context = self.model.config.max_positions
         kept = int(self.tokenizer.adds_start and context > 1)
         first, rest = tokens[: context + 1], tokens[min(context, len(tokens) - 1) :]
-        parts = [np.zeros(0, np.float32)]
+        batches = []
         for part, lead in ((first, 0), (rest, kept)):
-            for windows in cover(part, context - lead, max(1, SCORED_TOKENS // context)):
-                ids = np.pad(windows.ids[:, :-1], [(0, 0), (lead, 0)], constant_values=tokens[0])
-                parts.append(log_probabilities(self.model, [ids], windows.ids[:, 1:]))
-        return np.concatenate(parts, axis=None)
+            count = max(1, SCORED_TOKENS // context)
+            batches += [(windows.ids, lead) for windows in cover(part, context - lead, count)]
+
+        def score(batch: tuple[np.ndarray, int]) -> np.ndarray:
+            ids, lead = batch
+            read = np.pad(ids[:, :-1], [(0, 0), (lead, 0)], constant_values=tokens[0])
+            return log_probabilities(self.model, [read], ids[:, 1:])
+
+        # A program's own module or hook may not expect several threads.
+        each = workers.current().share if can_skip(*self.model.modules()) else workers.current().map
+        return np.concatenate([np.zeros(0, np.float32), *each(score, batches)], axis=None)
 
     def encode(self, texts: Iterable[str], what: str, tail: bool = False) -> list[list[int]]:
         """With `tail`, a long text is cut to an end that still more than fills the context."""
