@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import contextlib
+import gzip
 import os
 import statistics
 import subprocess
@@ -52,7 +53,10 @@ COMMANDS = {
         "score 4.5 MB with BPE": "score bpe --text long",
     },
     "first": {"copy": "copy", "check": "check"},
-    "translate": {"translate, greedy": "translate RUN --input test --beam 1"},
+    "translate": {
+        "translate, greedy": "translate RUN --input test --beam 1",
+        "translate, greedy, from a .gz": "translate RUN --input test.gz --beam 1",
+    },
 }
 TENFOLD = {  # each command, and its usual size: the lines of its files, or a number in it
     "train --src src-N --tgt tgt-N --steps 1 --out OUT": 2900,
@@ -104,6 +108,7 @@ def write_inputs(args: argparse.Namespace) -> None:
             files[f"{side}-{count}"] = "".join(lines[i % len(lines)] for i in range(count))
     for name, content in files.items():
         Path(name).write_text(content, "utf-8")
+    Path("test.gz").write_bytes(gzip.compress(Path("test").read_bytes()))
     Path("RUN").symlink_to(args.run)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import re
 import unicodedata
 import zlib
@@ -68,7 +69,9 @@ def decode(data: bytes, name: str, number: int) -> str:
 
 def read_blocks(path: str) -> Iterator[list[str]]:
     failures = rephrased(OSError, EOFError, zlib.error, before=f"cannot read {path}: ")
-    with failures, gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
+    opener: Any = gzip.open if path.lower().endswith(".gz") else io.FileIO
+    # On its own, gzip gives small blocks, and each would be translated as a small batch.
+    with failures, io.BufferedReader(opener(path)) as stream:
         yield from decode_blocks(stream, path)
 
 

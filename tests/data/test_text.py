@@ -125,3 +125,10 @@ def test_a_spreadsheets_tab_is_read_and_a_doubtful_cell_is_refused_by_line(file)
     ]
     with pytest.raises(InputError, match="line 2: a quotation opens here and closes on line 3"):
         tables.read_table(file("t", 'a\tb\n"c\td\te\nf"\tg\n'), "1,2", print)
+
+
+def test_a_gzip_file_comes_in_the_same_blocks_as_a_plain_one(file):
+    content = "".join(f"{i**3}\n" for i in range(30_000))
+    plain = list(text.read_blocks(file("de", content)))
+    assert list(text.read_blocks(file("de.gz", gzip.compress(content.encode())))) == plain
+    assert len(plain) == 2
