@@ -4,8 +4,11 @@ import gzip
 import re
 import sys
 
+import pytest
+
 from benchmarks import gpu_report
 
+from .devices import SIMULATES_ALL
 from .helpers import ROOT, spawn, write_corpus
 
 
@@ -36,6 +39,8 @@ def rehearse(folder, *flags):
     return done.returncode, [row[1] for row in rows if len(row) > 1][2:], report
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not SIMULATES_ALL, reason="slow, so tests/simulator/everything runs it")
 def test_the_gpu_report_fills_its_table_on_the_simulator(simulator, tmp_path):
     raw = tmp_path / "data/task1/raw"
     raw.mkdir(parents=True)
