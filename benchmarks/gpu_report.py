@@ -44,6 +44,7 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
         return f"--{flag}={args.multi30k}/data/task1/raw/{name}.gz"
 
     brief = ["--steps=2", "--d-model=8", "--d-ff=8", "--heads=1"] * rehearses
+    annotated = ["--preset=annotated", *brief]
     tests = ["-m", "pytest", "-q", "-m", "gpu", "--tb=short", "--maxfail=20"]
     train = [data("src", "train.de"), data("tgt", "train.en"), f"--out={scratch}/de-en"]
     train += [data("valid-src", "val.de"), data("valid-tgt", "val.en"), *brief]
@@ -55,9 +56,9 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
     lacks = "" if args.multi30k else "it needs --multi30k"
     return {
         "machine": Stage("The machine", 30, ["-c", ABOUT]),
-        "first": Stage("Copy task, on the card's first use", 90, ours("copy", *brief)),
-        "copy": Stage("Copy task, kernels compiled", 60, ours("copy", *brief)),
-        "rules": Stage("Copy task with the rules", 90, ours("copy", "--no-kernels", *brief)),
+        "plain": Stage("Copy task, plain code", 90, ours("copy", "--no-kernels", *brief)),
+        "first": Stage("Copy task, compiling the kernels", 90, ours("copy", "--kernels", *brief)),
+        "copy": Stage("Copy task, annotated", 120, ours("copy", "--kernels", *annotated)),
         "check": Stage("Gradient checks, rules and kernels", 300, ours("check", "--kernels")),
         "tests": Stage("Device tests", 600, tests + ["tests/optim"] * rehearses),
         "tiny": Stage("A step of tiny in fp32", 90, race("tiny", 2048, 20)),
@@ -117,9 +118,7 @@ def main() -> None:
     parser.add_argument("--multi30k", type=os.path.abspath, help="a clone of multi30k/dataset")
     parser.add_argument("--minutes", type=float, default=30, help="the most for all the stages")
     parser.add_argument("--only", nargs="+", metavar="STAGE", help="by the names that it prints")
-    parser.add_argument(
-        "--simulator", "--stand-in", action="store_true", help="rehearse with no GPU"
-    )
+    parser.add_argument("--simulator", action="store_true", help="rehearse with no GPU")
     args = parser.parse_args()
 
     deadline, results = time.monotonic() + 60 * args.minutes, gpu_targets.Results()

@@ -16,8 +16,8 @@ TARGETS = [
     ("base, bf16, 25,000 tokens: speed over torch eager", "base", SPEED, "1", "1.3"),
     ("tiny: peak memory over torch's", "tiny", MEMORY, "1", "0.7"),
     ("base: peak memory over torch's", "base", MEMORY, "1", "0.7"),
-    ("The copy task: right of 1,000", "copy", r"copied (\d+) of 1000", "1000", ""),
-    ("The copy task, kernels already compiled", "copy", SECONDS, "5 s", "2 s"),
+    ("copy --preset annotated: right of 1,000", "copy", r"copied (\d+) of 1000", "1000", ""),
+    ("The same, kernels already compiled", "copy", SECONDS, "15 s", "5 s"),
     ("German to English, 10 epochs: BLEU", "bleu", r"BLEU = ([\d.]+)", "41.0 to 41.4", ""),
     ("German to English, 10 epochs", "train", SECONDS, "", "60 s"),
 ]

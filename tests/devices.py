@@ -82,7 +82,7 @@ def simulated():
         finally:
             cupy.cuda.set_allocator(allocator)
             cupy.cuda.Device(0).use()
-            backend._working_cupy.cache_clear()
+            mt.support.gpu.working_cupy.cache_clear()
 
 
 def gpu(may_simulate):

@@ -107,7 +107,7 @@ def pick_device(args: argparse.Namespace) -> str:
             raise
         # Someone who installed CuPy wants to know why it is not used.
         device = "cpu"
-        if "cupy" in sys.modules and ranks.rank == 0:
+        if importlib.util.find_spec("cupy") and ranks.rank == 0:
             note(f"not using a GPU: {error}")
     if ranks.rank == 0:
         note(f"device: {device}")

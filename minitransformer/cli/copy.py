@@ -28,7 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="learn to reverse the digits, with toy in batches of 64",
     )
-    about = "annotated is the Annotated Transformer's larger model (default: %(default)s)"
+    about = "toy is too small to gain from a GPU; annotated, the Annotated Transformer's model, "
+    about += "takes minutes without one (default: %(default)s)"
     parser.add_argument("--preset", choices=PRESETS, default=PRESETS[0], help=about)
     add_device(parser)
     runs = {f"--preset {x}": settings.defaults_for(settings.for_copy_task(x, {})) for x in PRESETS}

@@ -73,14 +73,9 @@ def results(name: str, device: str, dtype: Any) -> list[np.ndarray]:
 def first_wrong(dtype: np.dtype) -> str:
     for name in cuda.KERNELS:
         wanted = results(name, "cpu", np.float64)
-        try:
-            for found, right in zip(results(name, "cuda", dtype), wanted, strict=True):
-                if not abs(found - right).max() <= TOLERANCES[dtype.name] * abs(right).max():
-                    return name
-        except MemoryError:  # a busy card says nothing about a kernel
-            raise
-        except Exception:  # it did not compile or launch; the type differs by library
-            return name
+        for found, right in zip(results(name, "cuda", dtype), wanted, strict=True):
+            if not abs(found - right).max() <= TOLERANCES[dtype.name] * abs(right).max():
+                return name
     return ALL_AGREE
 
 
@@ -109,16 +104,25 @@ def verdict(dtype: np.dtype) -> str:
     return found
 
 
+def problem_in(dtype: np.dtype) -> str | None:
+    try:
+        wrong = verdict(dtype)
+    except Exception as error:  # it may pass, as on a full card, so no verdict is saved
+        return f"they could not be compared on this GPU: {type(error).__name__}: {error}"
+    if wrong == ALL_AGREE:
+        return None
+    return f"the CUDA kernel for {wrong} disagrees with the plain code on this GPU"
+
+
 def kernels_agree(gpu: Any, dtype: np.dtype) -> bool:
     passed = vetted.setdefault(gpu.id, set())
     if passed is None or dtype in passed or not launch.is_built_for(dtype):
         return passed is not None
     for each in {dtype, launch.accumulator(dtype)} - passed:  # 16-bit training uses both
         with gpu:
-            wrong = verdict(each)
-        if wrong != ALL_AGREE:
-            problem = f"the CUDA kernel for {wrong} disagrees with its rule on this GPU, in {each}"
-            log_note(f"{problem}, so the readable rules run in place of all kernels")
+            problem = problem_in(each)
+        if problem:
+            log_note(f"the plain code runs in place of all kernels, since in {each} {problem}")
             vetted[gpu.id] = None
             return False
         passed.add(each)

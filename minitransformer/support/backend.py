@@ -1,25 +1,19 @@
 """NumPy or CuPy, chosen from the data.
 
 Most code needs nothing from here: `np.exp(x)` hands a CuPy array to CuPy by itself.
-What remains is making new arrays, moving them, and finding out whether a GPU works.
+What remains is making new arrays and moving them.
 """
 
 import functools
 import numbers
-import re
 import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .errors import InputError
+from . import gpu
 
 Array: TypeAlias = Any  # a NumPy or CuPy array; inside `mt.grad`, also a Tensor
-
-INSTALL_CUPY = (
-    'in a clone of minitransformer, run: pip install ".[cuda13]" (or ".[cuda12]", for an older '
-    "driver, or a GPU below compute capability 7.5, which CUDA 13 dropped)"
-)
 
 
 def on_gpu(array: Array) -> bool:
@@ -70,15 +64,7 @@ def device_of(array: Array) -> str:
 
 def namespace(device: str) -> Any:
     """The module that makes arrays on `device`. Naming a GPU makes it the current one."""
-    if device == "cpu":
-        return np
-    match = re.fullmatch(r"cuda(?::(\d+))?", device)
-    if not match:
-        raise InputError(f"unknown device {device!r}: use 'cpu', 'cuda' or 'cuda:N'")
-    cupy = _working_cupy(int(match[1]) if match[1] else None)
-    if match[1]:
-        cupy.cuda.Device(int(match[1])).use()
-    return cupy
+    return np if device == "cpu" else gpu.cupy_on(device)
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -115,39 +101,3 @@ def scatter_add(values: Array, index: tuple[Any, ...], shape: tuple[int, ...]) -
     out = xp.zeros(shape, wide.dtype)
     xp.add.at(out, index, wide)
     return out.astype(values.dtype, copy=False)
-
-
-def gpu_count() -> int:
-    """How many GPUs CuPy sees, or an error that says what is missing."""
-    try:
-        import cupy
-    except ImportError as error:
-        raise InputError(f"cuda needs CuPy, which is not installed; {INSTALL_CUPY}") from error
-    try:
-        return int(cupy.cuda.runtime.getDeviceCount())
-    except RuntimeError as error:
-        raise InputError(
-            f"cuda needs an NVIDIA GPU and its driver, and CuPy found none that works ({error}); "
-            "install the driver from nvidia.com/drivers and check it with nvidia-smi"
-        ) from error
-
-
-@functools.cache
-def _working_cupy(index: int | None) -> Any:
-    count = gpu_count()
-    if (index or 0) >= count:
-        raise InputError(f"there is no cuda:{index or 0}: this machine has {count} GPU(s)")
-    cupy = sys.modules["cupy"]
-    # CuPy loads each CUDA library on first use, so use them now and not in mid-training.
-    with cupy.cuda.Device(index):
-        library = "NVRTC and the CUDA headers"
-        try:
-            probe = cupy.ones((2, 2), np.float32) + 1
-            library = "cuBLAS"
-            probe @ probe
-        except Exception as error:  # the type differs by library and by CuPy version
-            reason = str(error).partition("\n")[0]
-            raise InputError(
-                f"cuda needs {library}, which CuPy could not use ({reason}); {INSTALL_CUPY}"
-            ) from error
-    return cupy

@@ -27,12 +27,15 @@ def rephrased(*kinds: type[Exception], before: str = "", after: str = "") -> Ite
 
 
 def require(module: str, extra: str) -> Any:
-    """Import an optional dependency, or say which extra installs it."""
+    """Import an optional dependency. Or say which extra installs it, or why it does not load."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        advice = f'in a clone of minitransformer, run: pip install ".[{extra}]"'
-        raise InputError(f"{module} is not installed; {advice}") from error
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            advice = f'in a clone of minitransformer, run: pip install ".[{extra}]"'
+            raise InputError(f"{module} is not installed; {advice}") from error
+        reason = " ".join(word for word in str(error).split() if "====" not in word)  # CuPy's frame
+        raise InputError(f"{module} is installed, but cannot be imported: {reason}") from error
 
 
 def log_note(message: str) -> None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from . import backend, gpu
 from .modes import temporarily
 
 # Each worker holds the GIL between NumPy calls and keeps a whole gradient of its own,
@@ -60,13 +61,14 @@ def shared(f: Callable[[Any], Any], items: list[Any], count: int) -> list[Any]:
         finally:
             list(waiting)  # after an error, no thread starts another item
 
-    def assist() -> None:
+    def assist(device: str) -> None:
+        backend.namespace(device)  # each thread has a current GPU of its own
         with one_blas_thread():  # with MKL and OpenMP, the limit belongs to one thread
             work()
 
     # A new thread would not know of no_grad and the other modes.
     mine, *theirs = (contextvars.copy_context() for _ in items[:count])
-    futures = [helpers(count - 1).submit(modes.run, assist) for modes in theirs]
+    futures = [helpers(count - 1).submit(modes.run, assist, gpu.current()) for modes in theirs]
     try:
         mine.run(work)
     finally:

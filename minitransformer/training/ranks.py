@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..support import backend, workers
+from ..support import backend, gpu, workers
 from ..support.backend import Array
 from ..support.errors import InputError, require
 from ..support.packing import pack, unpack
@@ -66,7 +66,7 @@ class Ranks:
 
     def own_gpu(self) -> str:
         """This rank's GPU. Ranks share GPUs when a machine has fewer of them than ranks."""
-        return f"cuda:{self.local_rank % backend.gpu_count()}"
+        return f"cuda:{self.local_rank % gpu.count()}"
 
     def connect(self, device: str) -> None:
         """Set up NCCL, if every rank has it and has a GPU to itself."""
@@ -74,7 +74,7 @@ class Ranks:
             return
         nccl, place = None, None
         if device != "cpu":
-            nccl = require("cupy.cuda.nccl", "cuda13")
+            nccl = require("cupy.cuda.nccl", "cuda12")
             if nccl.available:
                 place = socket.gethostname(), backend.namespace(device).cuda.Device().pci_bus_id
         places = self.comm.allgather(place)

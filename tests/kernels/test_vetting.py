@@ -89,13 +89,11 @@ def test_a_step_takes_the_rules_after_a_wrong_kernel(comparisons, monkeypatch, c
 
 @pytest.mark.simulated
 @pytest.mark.parametrize("name", kernels.KERNELS["cuda"])
-@pytest.mark.parametrize("fault", ["a wrong result", "no result", "an error"])
+@pytest.mark.parametrize("fault", ["a wrong result", "no result"])
 def test_a_fault_in_any_kernel_is_found(cuda_kernels, name, fault, monkeypatch):
     kernel = kernels.KERNELS["cuda"][name]
 
     def faulty(first, *rest, **options):
-        if fault == "an error":
-            raise RuntimeError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES")
         first.reshape(-1)[::2] += 1 if fault == "a wrong result" else np.nan
         return kernel(first, *rest, **options)
 
@@ -152,3 +150,17 @@ def test_a_verdict_that_is_damaged_or_cannot_be_kept_is_made_again(comparisons, 
         vetting.vetted.clear()
         assert normalise()[1] == ["layer_norm", "activation"]
     assert len(comparisons) == 3
+
+
+@pytest.mark.simulated
+def test_a_passing_error_is_shown_and_is_not_kept_as_a_verdict(comparisons, monkeypatch, caplog):
+    def full(*_, **__):
+        raise mt.support.backend.namespace("cuda").cuda.driver.CUDADriverError(2)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(layers, "launch", full)
+        out, ran = normalise()
+    assert_close(out, np.maximum(NORMED, 0))
+    assert ran == [] and "CUDADriverError" in caplog.text and "disagrees" not in caplog.text
+    vetting.vetted.clear()  # as in a new process
+    assert normalise()[1] == ["layer_norm", "activation"]

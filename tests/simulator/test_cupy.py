@@ -105,3 +105,7 @@ def test_an_array_on_another_gpu_is_refused_until_it_is_copied(cupy):
 
 def test_new_memory_is_nan(cupy):
     assert np.isnan(cupy.empty(3).get()).all()
+
+
+def test_cublas_has_a_handle(cupy):
+    assert cupy.cuda.device.get_cublas_handle()

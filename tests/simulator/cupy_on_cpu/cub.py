@@ -28,7 +28,7 @@ def cub_device_segmented_reduce(
         else:
             device_array(y, data.dtype, (rows,))[...] = reduce_rows(data, COMBINE[op])
 
-    submit(stream, "cub", work)
+    submit("cub", work)
 
 
 def cub_device_reduce(
@@ -44,7 +44,7 @@ def cub_device_scan(
         data, out = (device_array(address, DTYPES[kind], (n,)) for address in (x, y))
         out[...] = data.cumsum() if op == CUMSUM else data.cumprod()
 
-    submit(stream, "cub", work)
+    submit("cub", work)
 
 
 def cub_device_histogram_even(
@@ -55,7 +55,7 @@ def cub_device_histogram_even(
         data = device_array(x, DTYPES[kind], (n,)).astype(np.int64)
         device_array(y, np.int64, (edges - 1,))[...] = np.histogram(data, edges - 1, (low, high))[0]
 
-    submit(stream, "cub", work)
+    submit("cub", work)
 
 
 def shape_in(vector: int) -> Shape:
@@ -66,7 +66,7 @@ def shape_in(vector: int) -> Shape:
 
 def thrust_sort(kind: Int, data: Word, keys: Word, vector: Word, stream: Word) -> None:
     shape = shape_in(vector)
-    submit(stream, "cub", lambda: device_array(data, DTYPES[kind], shape).sort(kind="stable"))
+    submit("cub", lambda: device_array(data, DTYPES[kind], shape).sort(kind="stable"))
 
 
 def thrust_argsort(
@@ -78,7 +78,7 @@ def thrust_argsort(
         order = device_array(data, DTYPES[kind], shape).argsort(kind="stable")
         device_array(out, np.int64, shape)[...] = order
 
-    submit(stream, "cub", work)
+    submit("cub", work)
 
 
 def thrust_lexsort(kind: Int, out: Word, keys: Word, count: Word, n: Word, stream: Word) -> None:
@@ -86,7 +86,7 @@ def thrust_lexsort(kind: Int, out: Word, keys: Word, count: Word, n: Word, strea
         order = np.lexsort(device_array(keys, DTYPES[kind], (count, n)))
         device_array(out, np.int64, (n,))[...] = order
 
-    submit(stream, "cub", work)
+    submit("cub", work)
 
 
 def no_workspace() -> int:

@@ -78,8 +78,7 @@ def gemm(
             a, b = a.T if flip_a else a, b.T if flip_b else b
             c[...] = multiply_add(a, b, c, alpha, beta, compute)
 
-    # CuPy never calls cuBLAS on a stream that is capturing, so the stream does not matter.
-    return EXECUTION_FAILED if submit(0, "products", work) else SUCCESS
+    return EXECUTION_FAILED if submit("products", work) else SUCCESS
 
 
 def cublasGemmEx(
@@ -129,7 +128,7 @@ def not_supported() -> int:
     return NOT_SUPPORTED
 
 
-NOTHING_TO_DO = ("cublasCreate_v2", "cublasDestroy_v2", "cublasSetStream_v2", "cublasSetMathMode")
+NOTHING_TO_DO = ("cublasDestroy_v2", "cublasSetStream_v2", "cublasSetMathMode")
 FUNCTIONS: dict[str, Callable[..., int | None]] = {
     "cublasGetMathMode": cublasGetMathMode,
     "cublasGemmEx": cublasGemmEx,

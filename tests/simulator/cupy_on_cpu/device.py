@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import ctypes
 import functools
-import itertools
 import os
 import sys
 import traceback
@@ -18,13 +17,11 @@ from .compiler import NATIVE, build
 DEFAULTS = {"gpus": 1, "arch": 80, "megabytes": 8192, "backward": 0}
 COUNTS = (
     *("launches", "float64", "products", "cub", "uploads", "downloads", "copies", "memsets"),
-    *("waits", "mallocs", "recorded", "graphs"),
+    *("waits", "mallocs"),
 )
 ILLEGAL_ADDRESS = 700
 
 callbacks: list[Any] = []  # C holds only their addresses
-tickets = itertools.count()
-submitted: dict[int, Callable[[], None]] = {}
 
 
 class Settings(ctypes.Structure):
@@ -46,7 +43,6 @@ def device() -> ctypes.CDLL:
     library = build(source, "c++", "-O2", "-std=c++20", "-Wl,-soname,libcuda.so.1")
     library.reserve_arena.restype = library.redirect.restype = ctypes.c_bool
     library.gpu_holding.argtypes = c_void_p, ctypes.c_size_t
-    library.submit_call.argtypes = c_void_p, c_void_p, c_void_p, c_long
     library.redirect.argtypes = c_void_p, c_void_p
     if not library.reserve_arena():
         raise OSError("cupy-on-cpu could not reserve its device memory")
@@ -100,26 +96,14 @@ def callback(function: Callable[..., int | None], *types: Any) -> Any:
     return callbacks[-1]
 
 
-def run_submitted(ticket: int) -> int:
+def submit(count: str, work: Callable[[], None]) -> int:
+    """Count a library's call and do its work. Returns a status."""
+    numbers = Counts.in_dll(device(), "counts")
+    setattr(numbers, count, getattr(numbers, count) + 1)
     try:
         with sys.modules["numpy"].errstate(all="ignore"):  # a GPU never warns
-            submitted[ticket]()
+            work()
     except IllegalAddress as error:
         print(f"cupy-on-cpu: {error}", file=sys.stderr)
         return ILLEGAL_ADDRESS
     return 0
-
-
-RUN_SUBMITTED = callback(run_submitted, c_long)
-
-
-def submit(stream: int, count: str, work: Callable[[], None]) -> int:
-    """Run `work` now, or at each launch of the graph that `stream` is capturing."""
-    numbers = Counts.in_dll(device(), "counts")
-    counter = ctypes.byref(numbers, getattr(Counts, count).offset)
-    ticket, recorded = next(tickets), numbers.recorded
-    submitted[ticket] = work
-    status = device().submit_call(stream, counter, RUN_SUBMITTED, ticket)
-    if numbers.recorded == recorded:  # no graph holds it
-        del submitted[ticket]
-    return status

@@ -6,7 +6,7 @@ import re
 import subprocess
 from typing import Any
 
-from . import cub, cublas, cublaslt
+from . import cub, cublas
 from .compiler import build
 from .device import address_of, device
 from .pointers import for_c
@@ -59,7 +59,7 @@ def provide(name: str, version: str, functions: dict[str, Any]) -> None:
 
 
 def provide_cublas(binding: str) -> None:
-    """cuBLAS, with each function that CuPy's `binding` links to, and cuBLASLt."""
+    """cuBLAS, with each function that CuPy's `binding` links to."""
     table = subprocess.check_output(["nm", "--dynamic", "--undefined-only", binding], text=True)
     versions = dict(re.findall(r"(cublas\w+)@libcublas\.so\.(\d+)", table))
     version = versions["cublasGemmEx"]
@@ -67,5 +67,5 @@ def provide_cublas(binding: str) -> None:
     functions |= {name: for_c(function) for name, function in cublas.FUNCTIONS.items()}
     # Not in Python, because CuPy destroys its handle while the interpreter is shutting down.
     functions |= dict.fromkeys(cublas.NOTHING_TO_DO, device().succeed)
+    functions["cublasCreate_v2"] = device().create_handle
     provide("cublas", version, functions)
-    provide("cublasLt", version, {name: for_c(x) for name, x in cublaslt.FUNCTIONS.items()})

@@ -62,6 +62,12 @@ API int cudaGetDeviceProperties(char* properties) {
   *(int*)(properties + 308) = 32;
   return SUCCESS;
 }
+SAME(cudaGetDeviceProperties_v2, cudaGetDeviceProperties)  // its name in CUDA 12
+
+API int create_handle(u64* handle) {
+  *handle = 1;  // CuPy takes 0 for a cuBLAS handle that it has yet to make
+  return SUCCESS;
+}
 
 API int cuGetErrorName(int status, const char** name) {
   static const std::map<int, const char*> names = {
@@ -70,8 +76,6 @@ API int cuGetErrorName(int status, const char** name) {
       {NOT_FOUND, "CUDA_ERROR_NOT_FOUND"},
       {ILLEGAL_ADDRESS, "CUDA_ERROR_ILLEGAL_ADDRESS"},
       {LAUNCH_OUT_OF_RESOURCES, "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"},
-      {STREAM_CAPTURE_INVALIDATED, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
-      {STREAM_CAPTURE_IMPLICIT, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"},
   };
   *name = names.count(status) ? names.at(status) : "CUDA_ERROR_UNKNOWN";
   return SUCCESS;

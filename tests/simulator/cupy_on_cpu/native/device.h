@@ -5,16 +5,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
-#include <set>
 #include <vector>
 
 #include "kernel.h"
@@ -30,19 +26,9 @@ enum Status {
   NO_DEVICE = 100,
   INVALID_DEVICE = 101,
   INVALID_PTX = 218,
-  ILLEGAL_STATE = 401,
   NOT_FOUND = 500,
   ILLEGAL_ADDRESS = 700,
   LAUNCH_OUT_OF_RESOURCES = 701,
-  NOT_SUPPORTED = 801,
-  STREAM_CAPTURE_UNSUPPORTED = 900,
-  STREAM_CAPTURE_INVALIDATED = 901,
-  STREAM_CAPTURE_MERGE = 902,
-  STREAM_CAPTURE_UNMATCHED = 903,
-  STREAM_CAPTURE_UNJOINED = 904,
-  STREAM_CAPTURE_ISOLATION = 905,
-  STREAM_CAPTURE_IMPLICIT = 906,
-  CAPTURED_EVENT = 907,
 };
 
 // device.py has the same fields, in the same order.
@@ -51,7 +37,7 @@ struct Settings {
 };
 struct Counts {
   long launches, float64, products, cub, uploads, downloads, copies, memsets;
-  long waits, mallocs, recorded, graphs;
+  long waits, mallocs;
 };
 
 extern "C" {
@@ -65,9 +51,3 @@ struct Function {
 };
 
 static thread_local int current_gpu;
-
-// Work runs as it is submitted, unless its stream is capturing. It returns a Status.
-struct Stream;
-typedef std::function<int()> Work;
-static int submit(Stream* stream, long& count, const Work& work);
-static int forbid_capture(Stream* stream);

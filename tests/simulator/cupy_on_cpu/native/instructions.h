@@ -82,7 +82,7 @@ CALLED u32 permute(u64 bytes, u32 picks) {
 
 #define WAIT(n, why) T->resume = n; return why; resume_##n:;
 #define MEET(n, lanes) T->mask = lanes; WAIT(n, AT_WARP)
-#define OFFERED(lane) B->offers[lane].words[0]
+#define OFFERED(lane) B->offers[lane]
 
 // The lane that a shuffle reads. The mode is 'u' (up), 'd' (down), 'b' (butterfly) or 'i' (index).
 CALLED u32 shuffle_lane(char mode, int lane, int b, int c, u8* in_range) {
@@ -99,22 +99,4 @@ CALLED u32 ballot(Block* B, u32 mask) {
   u32 votes = 0;
   for (int lane = 0; lane < 32; lane++) votes |= (OFFERED(lane) & 1) << lane;
   return votes & mask & B->present;
-}
-
-// Element i of this lane's share of A·B + C, where A is 16 x 16 and B is 16 x 8.
-// Each lane has offered four words of A and two of B, with two numbers in each word.
-// The four lanes of group g hold rows g and g + 8 of A and of the result, and column g of B.
-CALLED u32 mma(Thread* T, Block* B, int is_bf16, int i, u32 c) {
-  if (~B->present) B->fault("mma without the whole warp", B->present);
-  int lower = i / 2, column = T->laneid % 4 * 2 + i % 2;
-  const Offer* of_row = B->offers + T->laneid / 4 * 4;
-  const Offer* of_column = B->offers + column * 4;
-  float sum = from_f32(c);
-  for (int k = 0; k < 16; k++) {
-    int member = k % 8 / 2, half = k / 8, shift = k % 2 * 16;
-    u16 a = of_row[member].words[2 * half + lower] >> shift;
-    u16 b = of_column[member].words[4 + half] >> shift;
-    sum += is_bf16 ? from_bf16(a) * from_bf16(b) : from_f16(a) * from_f16(b);
-  }
-  return to_f32(sum);
 }

@@ -17,11 +17,6 @@ typedef unsigned __int128 u128;
 #define ARENA_SIZE (1ull << 36)
 #define VALID ((u16*)(ARENA + ARENA_SIZE))
 
-// What a lane shows the rest of its warp: one register for a shuffle, and six for an mma.
-typedef struct {
-  u32 words[6];
-} Offer;
-
 // A thread is a function that returns when it must wait, and is called again to go on.
 enum { DONE, READY, AT_BARRIER, AT_WARP };
 
@@ -29,7 +24,7 @@ typedef struct {
   u32 tid[3], laneid;
   u32 state, resume;  // why it last returned, and where it goes on
   u32 mask;           // the lanes that it waits for
-  Offer offer;
+  u32 offer;          // the register that it shows the rest of its warp
 } Thread;
 
 typedef struct {
@@ -40,7 +35,7 @@ typedef struct {
   u8* params;
   u32 params_size;
   u32 present;  // the lanes of the running warp that have met
-  Offer offers[32];
+  u32 offers[32];
   void (*fault)(const char* what, u64 address);
 } Block;
 

@@ -110,7 +110,7 @@ static int run_grid(Function function, Extent grid, Extent size, u32 dynamic_sha
 }
 
 API int cuLaunchKernel(Function* function, u32 grid_x, u32 grid_y, u32 grid_z, u32 x, u32 y,
-                       u32 z, u32 dynamic_shared, Stream* stream, void** pointers) {
+                       u32 z, u32 dynamic_shared, void* stream, void** pointers) {
   const Kernel* kernel = function->kernel;
   Extent grid = {grid_x, grid_y, grid_z}, size = {x, y, z};
   if (!grid.count() || grid.x >> 31 || grid.y >> 16 || grid.z >> 16) return INVALID_VALUE;
@@ -118,7 +118,7 @@ API int cuLaunchKernel(Function* function, u32 grid_x, u32 grid_y, u32 grid_z, u
   if (kernel->shared_size + dynamic_shared > 48 << 10) return INVALID_VALUE;
   if (size.count() > kernel->max_threads) return LAUNCH_OUT_OF_RESOURCES;
 
-  std::vector<u8> arguments;  // a copy, since a graph runs after the caller's are gone
+  std::vector<u8> arguments;
   for (u32 i = 0; i < kernel->param_count; i++) {
     Param param = kernel->params[i];
     arguments.resize(param.offset + param.size);
@@ -126,6 +126,6 @@ API int cuLaunchKernel(Function* function, u32 grid_x, u32 grid_y, u32 grid_z, u
   }
   // CuPy names each elementwise kernel for its dtypes.
   if (strstr(kernel->name, "float64")) counts.float64++;
-  return submit(stream, counts.launches,
-                [=] { return run_grid(*function, grid, size, dynamic_shared, arguments); });
+  counts.launches++;
+  return run_grid(*function, grid, size, dynamic_shared, arguments);
 }

@@ -100,38 +100,28 @@ static bool out_of_bounds(const void* p, u64 size) {
   return on_device(p) && gpu_holding(p, size) < 0;
 }
 
-API int cudaMemcpyAsync(void* to, const void* from, u64 size, int kind, Stream* stream) {
+API int cudaMemcpyAsync(void* to, const void* from, u64 size) {
   bool within = on_device(to) && on_device(from);
-  if (int status = within ? SUCCESS : forbid_capture(stream)) return status;
-  long& count = within ? counts.copies : on_device(to) ? counts.uploads : counts.downloads;
-  return submit(stream, count, [=] {
-    if (out_of_bounds(to, size) || out_of_bounds(from, size)) return ILLEGAL_ADDRESS;
-    memmove(to, from, size);
-    return SUCCESS;
-  });
+  (within ? counts.copies : on_device(to) ? counts.uploads : counts.downloads)++;
+  if (out_of_bounds(to, size) || out_of_bounds(from, size)) return ILLEGAL_ADDRESS;
+  memmove(to, from, size);
+  return SUCCESS;
 }
 
-API int cudaMemcpy(void* to, const void* from, u64 size, int kind) {
+API int cudaMemcpy(void* to, const void* from, u64 size) {
   if (!on_device(to) || !on_device(from)) counts.waits++;
-  return cudaMemcpyAsync(to, from, size, kind, nullptr);
-}
-
-API int cudaMemcpyPeerAsync(void* to, int, const void* from, int, u64 size, Stream* stream) {
-  return cudaMemcpyAsync(to, from, size, 0, stream);
+  return cudaMemcpyAsync(to, from, size);
 }
 
 API int cudaMemcpyPeer(void* to, int, const void* from, int, u64 size) {
-  return cudaMemcpyAsync(to, from, size, 0, nullptr);
+  return cudaMemcpyAsync(to, from, size);
 }
-
-API int cudaMemsetAsync(void* to, int byte, u64 size, Stream* stream) {
-  return submit(stream, counts.memsets, [=] {
-    if (gpu_holding(to, size) < 0) return ILLEGAL_ADDRESS;
-    memset(to, byte, size);
-    return SUCCESS;
-  });
-}
+SAME(cudaMemcpyPeerAsync, cudaMemcpyPeer)
 
 API int cudaMemset(void* to, int byte, u64 size) {
-  return cudaMemsetAsync(to, byte, size, nullptr);
+  counts.memsets++;
+  if (gpu_holding(to, size) < 0) return ILLEGAL_ADDRESS;
+  memset(to, byte, size);
+  return SUCCESS;
 }
+SAME(cudaMemsetAsync, cudaMemset)

@@ -35,8 +35,6 @@ INTEGER = {
     # These are only atomic, and {0} is what was in memory.
     "exch": "{1}",
     "cas": "{0} == {1} ? {2} : {0}",
-    "inc": "{0} >= {1} ? 0 : {0} + 1",
-    "dec": "{0} == 0 || {0} > {1} ? {1} : {0} - 1",
 }
 INTEGER_MODS = ("lo", "hi", "wide", "l", "r", "wrap", "sat")
 # {f} is the suffix of C's functions for float32.

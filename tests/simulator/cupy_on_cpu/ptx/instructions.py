@@ -7,7 +7,6 @@ from .syntax import Instruction, c_type, is_float, width
 SPACES = ("global", "shared", "local", "param", "const")
 VOTES = {"ballot": "{}", "any": "{} != 0", "all": "{} == (T->mask & B->present)"}
 LOGIC = {"and": "&", "or": "|", "xor": "^"}
-MMA = "sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32"
 
 
 def to_c(scope: Scope, it: Instruction) -> str:
@@ -35,8 +34,6 @@ def unguarded(scope: Scope, it: Instruction) -> str:
             return barrier(scope, it)
         case "shfl" | "vote" | "redux":
             return across_warp(scope, it)
-        case "mma":
-            return multiply_tiles(scope, it)
     outs, args = scope.each(it.operands[0]), scope.each(*it.operands[1:])
     if len(outs) == 1 and ("ftz" in it.mods or it.op in ("div", "rem")):
         return through_helper(scope, it, outs[0], args)
@@ -85,8 +82,8 @@ def atomic(scope: Scope, it: Instruction) -> str:
 # Threads that work together. Operands are named on the side of the wait where they are used.
 
 
-def meeting(scope: Scope, lanes: str, *offered: str) -> str:
-    offer = " ".join(f"T->offer.words[{i}] = {x};" for i, x in enumerate(scope.each(*offered)))
+def meeting(scope: Scope, lanes: str, offered: str = "") -> str:
+    offer = f"T->offer = {scope.bits(offered)};" if offered else ""
     return f"{offer} MEET({scope.new_wait()}, {lanes})"
 
 
@@ -112,15 +109,6 @@ def across_warp(scope: Scope, it: Instruction) -> str:
     b, c = scope.each(*it.operands[2:4])
     lane = f"shuffle_lane('{mode[0]}', T->laneid, {b}, {c}, &ok)"
     return f"{meet} u8 ok; {out} = OFFERED({lane}); {in_range} = ok;"
-
-
-def multiply_tiles(scope: Scope, it: Instruction) -> str:
-    is_bf16 = [MMA.format("f16"), MMA.format("bf16")].index(".".join(it.mods))
-    d, a, b, c = it.operands
-    meet = meeting(scope, "~0u", a, b)
-    sums = ", ".join(f"mma(T, B, {is_bf16}, {i}, {x})" for i, x in enumerate(scope.each(c)))
-    moves = " ".join(f"{x} = sums[{i}];" for i, x in enumerate(scope.each(d)))
-    return f"{meet} u32 sums[] = {{{sums}}}; {moves}"
 
 
 # From registers to registers
