@@ -88,7 +88,9 @@ def test_a_compiler_that_fails_gets_the_advice_that_can_help(cupy, monkeypatch):
     monkeypatch.setattr(cupy, "ones", ones)
     monkeypatch.setattr(cupy, "__path__", ["C:/Users/Zoë/cupy"])
     assert 'pip install ".[cuda13]"' in advice()
-    monkeypatch.setitem(cupy.cuda.device._compute_capabilities, 1, "70")
+    monkeypatch.setattr(
+        cupy.cuda, "Device", type("Old", (cupy.cuda.Device,), {"compute_capability": "70"})
+    )
     assert "pip uninstall cupy-cuda13x" in advice()
     monkeypatch.setattr(sys, "platform", "win32")
     assert "non-ASCII letters, such as C:/Users/Zoë" in advice() and "pip" not in advice()
