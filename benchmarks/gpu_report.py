@@ -56,6 +56,7 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
     lacks = "" if args.multi30k else "it needs --multi30k"
     return {
         "machine": Stage("The machine", 30, ["-c", ABOUT]),
+        "micro": Stage("micro.py", 300, ["-m", "minitransformer.micro", *on]),
         "plain": Stage("Copy task, plain code", 90, ours("copy", "--no-kernels", *brief)),
         "first": Stage("Copy task, compiling the kernels", 90, ours("copy", "--kernels", *brief)),
         "copy": Stage("Copy task, annotated", 120, ours("copy", "--kernels", *annotated)),

@@ -15,6 +15,7 @@ import ast
 import contextlib
 import dataclasses
 import io
+import json
 import re
 import tempfile
 import textwrap
@@ -33,6 +34,7 @@ from minitransformer.support.fields import shown
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "minitransformer"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+COLAB = ROOT / "docs/colab.ipynb"
 BLOCK = re.compile(r"^(?:<!-- (.+) -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 TABLE = re.compile(r"^<!-- table: (\w+) -->\n(?:\|.*\n)*", re.MULTILINE)
 
@@ -87,6 +89,21 @@ def reading_path() -> list[list[str]]:
     return [*rows, ["**The whole path**", "", f"**{whole:,}**"]]
 
 
+def sizes() -> list[list[str]]:
+    path = [file for files in READING_PATH.values() for file in files]
+    every = {x.relative_to(PACKAGE).as_posix() for x in PACKAGE.rglob("*.py")}
+    rest = sum(map(code_lines, every - {*path, "micro.py"}))
+    return [
+        ["Part", "Lines of code"],
+        ["micro.py", str(code_lines("micro.py"))],
+        [f"The library's core, in {len(path)} files", f"{sum(map(code_lines, path)):,}"],
+        [
+            "The optional rest, such as commands, kernels and the course",
+            f"about {round(rest, -3):,}",
+        ],
+    ]
+
+
 def flags(fields: Iterable[dataclasses.Field[Any]], runs: dict[str, Any]) -> list[list[str]]:
     """A column of defaults for each of `runs`. A dash says that such a run refuses the setting."""
 
@@ -130,6 +147,7 @@ RUNS = {
     "With `--text`": settings.defaults_for({"text": "-"}),
 }
 TABLES = {
+    "sizes": sizes,
     "reading_path": reading_path,
     "training": lambda: flags(dataclasses.fields(settings.Settings), RUNS),
     "model": lambda: flags(settings.MODEL_FIELDS, RUNS),
@@ -178,6 +196,17 @@ def refreshed(page: Path, namespace: dict[str, Any] | None = None) -> str:
         return TABLE.sub(table, BLOCK.sub(block, text))
 
 
+def refreshed_colab() -> str:
+    """The notebook, whose first cell of code writes micro.py."""
+    notebook = json.loads(COLAB.read_text("utf-8"))
+    source = "%%writefile micro.py\n" + (PACKAGE / "micro.py").read_text("utf-8")
+    next(x for x in notebook["cells"] if x["cell_type"] == "code")["source"] = source.splitlines(
+        True
+    )
+    return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
+
+
 if __name__ == "__main__":
+    COLAB.write_text(refreshed_colab(), "utf-8")
     for each in PAGES:
         each.write_text(refreshed(each), "utf-8")

@@ -9,10 +9,14 @@ import types
 
 import pytest
 
+from docs import refresh
+
 from .helpers import ROOT, copy_project, run, spawn
 
 CELLS = json.loads((ROOT / "docs/colab.ipynb").read_text("utf-8"))["cells"]
-INSTALL, *REST = ("".join(cell["source"]) for cell in CELLS if cell["cell_type"] == "code")
+MICRO, RUN_MICRO, INSTALL, *REST = (
+    "".join(cell["source"]) for cell in CELLS if cell["cell_type"] == "code"
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +34,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Runs the first cell with the real pip, but offline and into a folder of its own."""
+    """Runs the cell that installs with the real pip, but offline and into a folder of its own."""
     monkeypatch.chdir(tmp_path)
     options = {"TARGET": "installed", "NO_DEPS": "1", "NO_INDEX": "1", "NO_COMPILE": "0"}
     for name, value in (options | {"NO_BUILD_ISOLATION": "0"}).items():  # pip reads 0 as "off"
@@ -79,3 +83,10 @@ def test_the_other_cells_run(tmp_path, capsys, monkeypatch):
             exec(source, names)
     assert "['3 1 4 1 5']" in capsys.readouterr().out
     assert (tmp_path / "attention.png").exists()
+
+
+def test_it_begins_with_todays_micro_py():
+    assert refresh.COLAB.read_text("utf-8") == refresh.refreshed_colab(), (
+        "run: python -m docs.refresh"
+    )
+    assert MICRO.startswith("%%writefile micro.py\n") and RUN_MICRO.startswith("!python micro.py")

@@ -28,7 +28,7 @@ BLANKS = {place for stage in STAGES for place in stage.blanks}
 QUOTED = {
     f"{match[1]} {match[2]}"
     for page in refresh.PAGES
-    for match in re.finditer(r"<!-- source: (\S+) (\S+) -->", page.read_text("utf-8"))
+    for match in re.finditer(r"<!-- source: (\S+/\S+) (\S+) -->", page.read_text("utf-8"))
 }
 ALSO_TAUGHT = {
     *(f"nn/rules.py {x}" for x in ("embedding", "add_dropout", "activation", "through_softmax")),
