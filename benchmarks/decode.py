@@ -12,7 +12,7 @@ from minitransformer.cli import allocator
 from minitransformer.data import text
 from minitransformer.data.batches import Sentences, fill
 from minitransformer.data.scores import exact_matches
-from minitransformer.runs.translator import Search, search_tokens
+from minitransformer.inference.translator import Search, search_tokens
 from minitransformer.support import workers
 from minitransformer.support.tokens import END, PAD, START, UNKNOWN
 

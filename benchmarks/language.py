@@ -19,7 +19,7 @@ from minitransformer.support import workers
 from minitransformer.training import loop, sources, start
 from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
-from minitransformer.training.tasks import Language
+from minitransformer.training.text_tasks import Language
 
 from . import lora, race
 

@@ -13,7 +13,7 @@ from minitransformer.support import backend, workers
 from minitransformer.training import start
 from minitransformer.training.ranks import Ranks
 from minitransformer.training.step import Stepper
-from minitransformer.training.tasks import Translation
+from minitransformer.training.text_tasks import Translation
 
 from .race import peak_megabytes
 

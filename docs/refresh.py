@@ -26,9 +26,9 @@ from typing import Any
 
 import minitransformer as mt
 from minitransformer.decoding.sampling import Sampling
+from minitransformer.inference.translator import Search
 from minitransformer.models.config import PRESETS
 from minitransformer.runs import settings
-from minitransformer.runs.translator import Search
 from minitransformer.support.fields import shown
 
 ROOT = Path(__file__).parents[1]
@@ -43,12 +43,12 @@ READING_PATH = {
     "The graph and the backward walk": ENGINE[:1],
     "The calculus of each primitive": ENGINE[1:2],
     "Tensor, which joins the two": ENGINE[2:],
-    "Each layer's rule, derived by hand": ["nn/rules.py"],
+    "The rule of each layer and of the loss, derived by hand": ["nn/rules.py"],
     "Layers": [f"nn/{x}.py" for x in ("functional", "module", "layers")],
     "Attention": ["nn/masks.py", "nn/attention.py"],
     "The model": ["nn/positions.py", "nn/blocks.py", "models/transformer.py"],
-    "The loss and its smoothed target": ["nn/losses.py"],
     "Optimizers and schedules": [f"optim/{x}.py" for x in ("rules", "optimizers", "schedules")],
+    "The training step": ["training/step.py"],
     "Greedy decoding": ["nn/cache.py", "decoding/decoder.py", "decoding/greedy.py"],
     "To skim: checks, devices and random bits": [
         *("nn/checks.py", "support/backend.py", "support/streams.py"),
@@ -122,8 +122,9 @@ def flags(fields: Iterable[dataclasses.Field[Any]], runs: dict[str, Any]) -> lis
 
 
 def language() -> list[list[str]]:
+    names = settings.DEFAULTS["language"]
     new, tuned = (settings.resolve({"text": "-", "init": init})[1] for init in (None, "-"))
-    rows = [[f"`{x}`", str(getattr(new, x)), str(getattr(tuned, x))] for x in settings.LANGUAGE]
+    rows = [[f"`{x}`", str(getattr(new, x)), str(getattr(tuned, x))] for x in names]
     return [["Setting", "From scratch", "With `--init`"], [*rows[0][:2], ""], *rows[1:]]
 
 

@@ -64,8 +64,8 @@ def device_fixture(*names):
     return fixture
 
 
-# Every way to run; each device with the readable rules; and the CUDA kernels alone.
-device = device_fixture("cpu-rules", "cpu-kernels", "gpu-rules", "gpu-kernels")
+# Every way to run; each device with the plain code; and the CUDA kernels alone.
+device = device_fixture("cpu-plain", "cpu-kernels", "gpu-plain", "gpu-kernels")
 plain_device = device_fixture("cpu", "gpu")
 kernel_device = device_fixture("cpu-kernels", "gpu-kernels")
 cuda_kernels = device_fixture("gpu-kernels")
@@ -76,7 +76,8 @@ def simulator():
     """For a test that reads the device's counts or provokes a fault. A real GPU skips it."""
     with devices.simulated() as simulator:
         # A card's first use compares the kernels, which no test wants to count.
-        mt.nn.functional.relu(mt.tensor([1.0], device="cuda"))
+        with mt.use_kernels(None):
+            mt.nn.functional.relu(mt.tensor([1.0], device="cuda"))
         simulator.reset()
         yield simulator
 

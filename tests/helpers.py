@@ -13,9 +13,10 @@ from minitransformer.autograd.tensor import raw
 from minitransformer.data.batches import Batch
 from minitransformer.runs.settings import Settings
 from minitransformer.support import backend, workers
-from minitransformer.training.ranks import Ranks
-from minitransformer.training.step import Stepper
-from minitransformer.training.tasks import Translation
+from minitransformer.training import precision
+from minitransformer.training.command import prepared
+from minitransformer.training.job import Job
+from minitransformer.training.text_tasks import Translation
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 16, "d_ff": 24, "heads": 2}
@@ -58,13 +59,19 @@ def padded_ids(lengths, seed=0, vocab_size=11):
 BATCH = Batch(padded_ids([2, 3, 5, 6, 6, 7]), padded_ids([1, 2, 2, 7, 6, 8], 1))
 
 
+def job_for(model, device="cpu", **settings):
+    """As the `train` command makes it."""
+    settings = Settings(**{"workers": 1, "split": 1, "warmup": 5, "lr_factor": 0.1, **settings})
+    precision.prepare(settings.precision, device)
+    optimizer = prepared(model.to(device), settings, print)
+    return Job(model, optimizer, Translation(None, settings), settings)
+
+
 @contextlib.contextmanager
 def stepping(device="cpu", model=None, **settings):
     mt.manual_seed(0)
-    settings = Settings(**{"workers": 1, "split": 1, "warmup": 5, "lr_factor": 0.1, **settings})
-    with workers.threads(settings.workers):
-        task = Translation(None, settings)
-        yield Stepper(small_model(**model or {}), task, settings, device, Ranks())
+    with workers.threads(settings.get("workers", 1)):
+        yield job_for(small_model(**model or {}), device, **settings)
 
 
 def number_pairs(count, seed=0):

@@ -58,4 +58,5 @@ def language_args(folder, out="run", text=TEXT, **changes):
     (folder / "text").write_bytes(text.encode())
     given = {"text": folder / "text", "out": folder / out, "decoder_layers": 1, "d_model": 16}
     given |= {"d_ff": 16, "heads": 2, "context": 16, "batch_tokens": 96, "steps": 8, "warmup": 2}
-    return ["train", *flags(**given | {"workers": 1, "device": "cpu"} | changes)]
+    given |= {"workers": 1, "device": "cpu"} | changes
+    return ["train", *flags(**{name: x for name, x in given.items() if x is not None})]

@@ -14,7 +14,7 @@ from minitransformer import kernels
 from minitransformer.autograd import rules
 from minitransformer.autograd.functions import elementwise, reductions
 from minitransformer.autograd.tensor import observer
-from minitransformer.explain import gradient_checks
+from minitransformer.checking import cases
 from minitransformer.nn import llama, losses
 from minitransformer.nn import rules as layer_rules
 from minitransformer.support import backend, streams
@@ -232,7 +232,7 @@ def test_every_rule_is_in_the_table():
 
 def test_every_rule_is_in_the_check_command():
     def use_every_op():
-        for check in gradient_checks.checks("cpu"):
+        for check in cases.checks("cpu"):
             if check.nests:
                 mt.grad(lambda *inputs, f=check.f: f(*inputs).sin().sum())(*check.inputs)
 
@@ -241,7 +241,7 @@ def test_every_rule_is_in_the_check_command():
 
 def test_every_kernel_is_in_the_table_and_has_its_rules_signature():
     helpers = {"adam_for_each", "squared_norm", "pack", "best_tokens", "append"}  # see kernels/
-    for table in kernels.KERNELS.values():
+    for table in (kernels.cpu.KERNELS, kernels.cuda.KERNELS):
         assert set(table) - helpers <= {RULE_OF.get(name, name) for name in FUSED}
         for name in set(table) - helpers - {"linear_kl"}:
             plain = list(inspect.signature(SLOTS[name]).parameters)

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import re
 import shutil
 import sys
@@ -14,21 +15,42 @@ from .helpers import ROOT, command, copy_project, spawn
 # Each entry imports only from those before it.
 LAYERS = [
     *("support", "autograd", "nn", "models", "optim", "decoding", "kernels", "data", "runs"),
-    *("training", "explain", "course", "__init__", "cli", "__main__"),
+    *("hub", "inference", "training", "checking", "micro", "__init__", "explain", "course"),
+    *("cli", "__main__"),
 ]
 PACKAGE = ROOT / "minitransformer"
 
 
-def test_imports_only_point_down():
-    for path in PACKAGE.rglob("*.py"):
-        parts = path.relative_to(PACKAGE).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                for name in [node.module] if node.module else [alias.name for alias in node.names]:
-                    top = "__init__" if name == "__version__" else name.partition(".")[0]
-                    assert LAYERS.index(top) < LAYERS.index(parts[0]), f"{path} imports {name}"
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                assert not re.search(r"\b(torch|pickle|transformers)\b", ast.unparse(node))
+def imported_by(path):
+    """The package's files that it names, relatively or not, and also inside a function."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        assert not re.search(r"\b(torch|pickle|transformers|gc)\b", ast.unparse(node))
+        start = path.parents[node.level - 1] if getattr(node, "level", 0) else ROOT
+        for alias in node.names:
+            parts = [*(getattr(node, "module", None) or "").split("."), *alias.name.split(".")]
+            places = [start.joinpath(*parts[:n]) for n in (len(parts), len(parts) - 1)]
+            files = [
+                x for place in places for x in (place.with_suffix(".py"), place / "__init__.py")
+            ]
+            yield from [x for x in files if x.is_file() and x.is_relative_to(PACKAGE)][:1]
+
+
+def test_imports_point_down_and_make_no_cycle():
+    def layer(path):
+        return LAYERS.index(path.relative_to(PACKAGE).with_suffix("").parts[0])
+
+    imports = {path: set(imported_by(path)) for path in PACKAGE.rglob("*.py")}
+    assert PACKAGE / "__init__.py" in imports[PACKAGE / "course/solutions/gpt.py"]
+    for path, others in imports.items():
+        assert not [x for x in others if layer(x) > layer(path)], path
+    graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_the_package_does_not_spy():
+    spying = r"gettrace|sys\.monitoring|co_code|\.__class__ =|\.__init__ =|in str\(error\)"
+    assert not [x for x in PACKAGE.rglob("*.py") if re.search(spying, x.read_text("utf-8"))]
 
 
 def test_the_reading_path_trains_and_decodes_with_the_rest_taken_away(tmp_path):
@@ -36,7 +58,7 @@ def test_the_reading_path_trains_and_decodes_with_the_rest_taken_away(tmp_path):
         shutil.copytree(PACKAGE / name, tmp_path / "alone" / name)
     program = """
 import numpy as np
-from alone.decoding.cache import CachedDecoder
+from alone.decoding.decoder import CachedDecoder
 from alone.decoding.greedy import greedy
 from alone.models.config import Config
 from alone.models.transformer import Transformer
@@ -81,7 +103,7 @@ def test_the_package_runs_without_its_source_files(tmp_path, packed):
         path = tmp_path
     argv = command("copy", "--steps=2", "--d-model=8", "--device=cpu")
     done = spawn(argv, {"PYTHONPATH": str(path)}, cwd=tmp_path, text=True)
-    assert done.returncode == 0 and done.stderr.count("the source cannot be read") == 1
+    assert done.returncode == 0, done.stderr
 
 
 def test_importing_loads_only_numpy():

@@ -5,6 +5,7 @@ import functools
 import importlib
 import re
 import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,10 @@ from docs import refresh
 from minitransformer import nn, optim
 from minitransformer.course.stages import STAGES
 from minitransformer.decoding import beam, decoder, greedy
-from minitransformer.explain import origins
-from minitransformer.kernels import guard
-from minitransformer.support.modes import temporarily
+from minitransformer.kernels import edits
+from minitransformer.training.step import take_step
 
-from .helpers import padded_ids, small_model
+from .helpers import padded_ids, run, small_model
 
 SRC, TGT = padded_ids([5, 3, 4]), padded_ids([4, 2, 3], 1)
 FILES = [file for files in refresh.READING_PATH.values() for file in files]
@@ -32,10 +32,10 @@ QUOTED = {
 }
 ALSO_TAUGHT = {
     *(f"nn/rules.py {x}" for x in ("embedding", "add_dropout", "activation", "through_softmax")),
-    *(f"nn/functional.py {x}" for x in ("linear", "layer_norm", "scaled_dot_product_attention")),
-    *(f"nn/losses.py SmoothedTarget.{x}" for x in ("dot", "subtracted_from", "without_padding")),
+    *(f"nn/functional.py {x}" for x in ("linear", "layer_norm")),
+    *(f"nn/rules.py SmoothedTarget.{x}" for x in ("dot", "subtracted_from", "without_padding")),
     *(f"models/transformer.py Transformer.{x}" for x in ("encode", "decode", "embed")),
-    *("nn/losses.py label_smoothed_kl", "nn/masks.py padding_mask", "nn/masks.py Mask.bias"),
+    *("nn/functional.py label_smoothed_kl", "nn/masks.py padding_mask", "nn/masks.py Mask.bias"),
     *("nn/cache.py Cache.extend", "nn/cache.py Cache.once"),
 }
 # The guide teaches these as parts of the engine, or for other models.
@@ -44,16 +44,14 @@ NOT_OF_THE_MODEL = {
     *(f"autograd/rules.py {x}" for x in ("reduce_sum", "share_among", "matmul")),
     *(f"autograd/gradcheck.py {x}" for x in ("slope", "upstream_for", "agree")),
     *("autograd/transforms.py vjp", "autograd/transforms.py jvp", "optim/rules.py sgd"),
-    "decoding/sampling.py draw",
+    *("decoding/sampling.py draw", "training/step.py take_step"),
 }
 TAUGHT = sorted((BLANKS | QUOTED | ALSO_TAUGHT) - NOT_OF_THE_MODEL)
 
 
 def train(model, *ids):
     adam = optim.Adam(model.parameters(), lambda step: optim.noam_rate(step, 16, 1.0, 4))
-    (loss := model.loss(*ids)).backward()
-    adam.step()
-    return loss.item()
+    return take_step(model, adam, lambda model, ids: model.loss(*ids), ids).item()
 
 
 def everything():
@@ -111,9 +109,7 @@ def break_everywhere(monkeypatch, place):
 
 @pytest.mark.parametrize("place", TAUGHT)
 def test_break_anything_that_is_taught_and_the_model_breaks(place, monkeypatch):
-    """With the kernels on, as they are for a learner."""
     before = everything()
-    monkeypatch.setattr(guard, "noted", set())
     break_everywhere(monkeypatch, place)
     if place.endswith((" apply", " newest_first")):  # these have no value to spoil
         with pytest.raises(ZeroDivisionError):
@@ -134,31 +130,63 @@ def lines_run_by(work):
             return trace
 
     before = sys.gettrace()
-    with mt.use_kernels(False):
-        sys.settrace(trace)
-        try:
-            work()
-        finally:
-            sys.settrace(before)
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
     return counts
 
 
-@temporarily(origins.recording, False)  # as in a program that has not imported `explain`
 def test_the_readmes_table_is_what_a_plain_step_and_greedy_decoding_run():
     model = small_model(dropout=0.1)
     step = lines_run_by(lambda: train(model, SRC, TGT, TGT))
     search = lines_run_by(lambda: greedy.greedy(decoder.CachedDecoder(model, SRC), np.full(3, 4)))
-    assert len(FILES) <= 22 and set(FILES) <= {*step, *search}
+    assert len(step) <= 20 and set(FILES) <= {*step, *search}
     for counts in (step, search):
         inside = sum(len(lines) for file, lines in counts.items() if file in FILES)
         assert inside >= 0.9 * sum(map(len, counts.values()))
 
 
 def test_the_switch_watches_the_whole_path():
-    assert {file[:-3].replace("/", ".") for file in FILES} <= set(guard.WATCHED)
+    assert set(FILES) <= set(edits.WATCHED)
 
 
 def test_the_path_shows_nothing_of_the_kernels_but_one_decorator():
     for file in FILES:
         source = (refresh.PACKAGE / file).read_text("utf-8")
-        assert "kernel" not in guard.REMARK.sub(r"\1", source).lower(), file
+        assert "kernel" not in edits.REMARK.sub(r"\1", source).lower(), file
+
+
+def calls_made_by(work):
+    """Each function of the package that ran, with the most frames that were ever below it."""
+    depths, before = collections.defaultdict(int), sys.getprofile()
+
+    def profile(frame, event, _):
+        path = Path(frame.f_code.co_filename)
+        if event == "call" and path.is_relative_to(refresh.PACKAGE):
+            place = f"{path.relative_to(refresh.PACKAGE).as_posix()} {frame.f_code.co_qualname}"
+            depths[place] = max(depths[place], sum(1 for _ in traceback.walk_stack(frame)))
+
+    sys.setprofile(profile)
+    try:
+        work()
+    finally:
+        sys.setprofile(before)
+    return depths
+
+
+def test_a_default_copy_runs_what_is_taught():
+    ran = calls_made_by(lambda: run("copy", "--steps=1", "--d-model=8", "--device=cpu"))
+    rules = "linear", "softmax", "layer_norm", "dropout", "attention", "label_smoothed_kl"
+    assert {f"nn/rules.py {name}" for name in rules} <= set(ran)
+    assert {"autograd/tensor.py Tensor.backward", "optim/rules.py adam"} <= set(ran)
+    assert {"training/step.py take_step", "models/transformer.py Transformer.forward"} <= set(ran)
+    assert not [place for place in ran if place.startswith(("kernels/cpu", "kernels/layers"))]
+
+
+def test_it_is_a_short_way_from_the_loss_to_attentions_scores():
+    model = small_model()
+    depths = calls_made_by(lambda: model.loss(SRC, TGT, TGT))
+    first, last = "models/transformer.py Transformer.loss", "nn/rules.py attention_weights"
+    assert depths[last] - depths[first] + 1 <= 14

@@ -40,9 +40,9 @@ def test_a_recipe_is_on_the_page_and_imports_only_public_names(path):
     assert set(re.findall(r"minitransformer([\w.]*)", source)) <= {"", ".nn"}
 
 
-def test_alibi_trains_resumes_generates_and_is_plotted_beside_the_stock_model(tmp_path, capsys):
+def test_alibi_trains_resumes_generates_and_is_plotted_beside_the_built_in_model(tmp_path, capsys):
     alibi = ("--model", f"{RECIPES / 'alibi.py'}:Alibi")
-    assert run(*language_args(tmp_path, "stock")) == 0
+    assert run(*language_args(tmp_path, "built_in")) == 0
     assert run(*language_args(tmp_path, positions="none", steps=4, cosine_end=40), *alibi) == 0
     assert run("train", "--out", "run", "--resume", "--steps", 40, *alibi, *CPU) == 0
     first, *_, last = Folder("run").read_metrics()
@@ -50,8 +50,8 @@ def test_alibi_trains_resumes_generates_and_is_plotted_beside_the_stock_model(tm
     capsys.readouterr()
     assert run("generate", "run", "--max-new-tokens", 20, *alibi, *CPU) == 0
     assert len(capsys.readouterr().out) == 20
-    legend = explain.plot_training("stock", "run").axes[0].get_legend()
-    assert [text.get_text() for text in legend.get_texts()] == ["stock", "run"]
+    legend = explain.plot_training("built_in", "run").axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["built_in", "run"]
     loaded = mt.load("run", model=cooked("alibi.py")["Alibi"])
     first_head = explain.plot_attention(loaded, "eeee").axes[0].images[0].get_array()
     np.testing.assert_allclose(first_head[3, :3] / first_head[3, 1:], np.exp(-1 / 16), 1e-4)

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..support import backend, streams
 from ..support.backend import Array
+from ..support.modes import depth
 from . import graph
-from .tensor import Tensor, depth
+from .tensor import Tensor
 
 
 def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:

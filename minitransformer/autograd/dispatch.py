@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .torch_hints import with_pointers
+from .mistakes import with_pointers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

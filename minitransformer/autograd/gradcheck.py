@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..support import backend, streams
-from ..support.modes import temporarily
+from ..support.modes import paused, temporarily
 from . import graph
 from .functions import concatenate
-from .tensor import Tensor, no_grad, paused, tensor
+from .tensor import Tensor, no_grad, tensor
 from .transforms import vjp
 from .trees import branch_map, is_branch, leaves_of
 

@@ -9,19 +9,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
-from ..support.backend import Array, is_float, widen
+from ..support.backend import Array, widen
+from . import mistakes
+from .mistakes import check_usable
 
 Pullback = Callable[[Array], Sequence[Array]]
 
 clock = itertools.count()
-
-# Context variables belong to one thread, so several threads can differentiate at once.
-depth = ContextVar("depth", default=0)  # how many calls of `mt.grad` we are inside
-paused = ContextVar("paused", default=-1)  # levels up to this one are not recorded
-inspector: ContextVar[Any] = ContextVar("inspector", default=None)  # for explain.find_nan
 
 
 class Node:
@@ -42,6 +38,7 @@ class Node:
         self.written = -1  # when an optimizer or a loader last overwrote the value
         self.keeps_grad = not parents
         self.grad: Array | None = None
+        self.line: Any = None  # where your code made it, for messages and the explorer
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy is a new Node. Its number must come from the clock of this process."""
@@ -88,13 +85,7 @@ def pull(node: Node, grad: Array) -> list[tuple[Node, Array]]:
             check_usable(node)
         return []
     shares = node.pullback(grad)
-    if not isinstance(shares, tuple | list) or len(shares) != len(node.parents):
-        raise TypeError(
-            f"the pullback of {node.name} must return a tuple of {len(node.parents)} "
-            "gradient(s), one for each input"
-        )
-    if inspect := inspector.get():
-        inspect(node, grad, shares)
+    mistakes.check_shares(node, grad, shares)
     pairs = zip(node.parents, shares, strict=True)
     return [(parent, for_parent(share, parent, node.name)) for parent, share in pairs if parent]
 
@@ -112,30 +103,9 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
 
 
 def for_parent(grad: Array, parent: Node, name: str) -> Array:
-    """Give a gradient its parent's shape and dtype, or say which pullback is at fault."""
-    if not hasattr(grad, "dtype") or not is_float(grad.dtype):
-        found = getattr(grad, "dtype", type(grad).__name__)
-        raise TypeError(f"the pullback of {name} must return arrays of floats, not {found}")
-    shape = grad.shape
-    if shape != parent.shape and grad.ndim >= len(parent.shape):
-        grad = unbroadcast(widen(grad), parent.shape)
+    """Give a gradient its parent's shape and dtype."""
+    summed = grad
     if grad.shape != parent.shape:
-        raise ValueError(
-            f"the pullback of {name} returned a gradient of shape {shape} "
-            f"for an input of shape {parent.shape}"
-        )
-    return grad if grad.dtype == parent.dtype else grad.astype(parent.dtype)
-
-
-def check_usable(node: Node) -> None:
-    """Refuse a graph that would give no gradient, or a wrong one."""
-    if node.parents and node.pullback is None:
-        raise RuntimeError(
-            f"backward already ran through this graph (at {node.name}) and freed it; "
-            "run the forward pass again"
-        )
-    if [parent for parent in node.parents if parent and parent.written > node.number]:
-        raise RuntimeError(
-            f"a parameter of {node.name} was changed after the forward pass, by an optimizer "
-            "step or by loading weights; run the forward pass again"
-        )
+        summed = unbroadcast(widen(grad), parent.shape) if grad.ndim >= len(parent.shape) else grad
+        mistakes.check_shape(name, grad, summed, parent)
+    return summed if summed.dtype == parent.dtype else summed.astype(parent.dtype)

@@ -1,18 +1,14 @@
 """The way into a transform and out of it: arrays, numbers and Tensors, at the right level."""
 
-import itertools
-import os
-import sys
-import traceback
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..support import backend
+from ..support.modes import depth, paused
 from . import graph
-from .tensor import Tensor, depth, raw
+from .tensor import Tensor, raw
 from .trees import leaves_of, tree_map
 
 Argnums = int | tuple[int, ...]
@@ -40,17 +36,13 @@ def shaped_like(x: Any, given: Any) -> Any:
 
 
 def like_inputs(result: Any, *inputs: Any) -> Any:
-    """Tensors, if a Tensor came in or a transform encloses this one. Otherwise, new arrays."""
-    if depth.get() or any(isinstance(x, Tensor) for x in leaves_of(inputs)):
+    """New arrays, unless a gradient may have to pass through the result.
+
+    It may if a Tensor came in, a transform encloses this one, or the result depends on parameters.
+    """
+    is_trained = paused.get() < 0 and any(getattr(x, "node", None) for x in leaves_of(result))
+    if depth.get() or is_trained or any(isinstance(x, Tensor) for x in leaves_of(inputs)):
         return tree_map(lambda x: x if isinstance(x, Tensor) else Tensor(x), result)
-    if any(isinstance(x, Tensor) and x.requires_grad for x in leaves_of(result)):
-        frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        ours = itertools.takewhile(lambda name: name.startswith(os.path.dirname(__file__)), frames)
-        warnings.warn(
-            "this result depends on parameters, but it is a plain array, so no gradient can reach "
-            "them through it. To train on it, pass a Tensor; otherwise, use mt.no_grad()",
-            stacklevel=1 + len(list(ours)),
-        )
     return tree_map(lambda x: Tensor(raw(x).copy()).data, result)
 
 

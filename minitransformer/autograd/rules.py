@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..support.backend import Array, device_of, is_float, narrow, scatter_add, to_device, widen
+from ..support.backend import Array, device_of, is_float, scatter_add, to_device
 from .graph import Pullback
 
 Result = tuple[Array, Pullback]
@@ -67,7 +67,7 @@ def matmul(x: Array, y: Array) -> Result:
     """out[i, j] = Σₖ x[i, k]·y[k, j], so dx = grad·yᵀ and dy = xᵀ·grad."""
 
     def pullback(grad: Array) -> tuple[Array, Array]:
-        left, right, grad = widen(x), widen(y), widen(grad)
+        left, right = x, y
         if y.ndim == 1:  # NumPy treats a vector on the right as a column
             right, grad = right[:, None], grad[..., None]
         if x.ndim == 1:  # and one on the left as a row
@@ -76,7 +76,7 @@ def matmul(x: Array, y: Array) -> Result:
         dy = left.swapaxes(-1, -2) @ grad
         return dx, dy[..., 0] if y.ndim == 1 else dy
 
-    return narrow(widen(x) @ widen(y), x, y), pullback
+    return x @ y, pullback
 
 
 # Functions of one element
@@ -112,7 +112,7 @@ def tanh(x: Array) -> Result:
 def sigmoid(x: Array) -> Result:
     x = x if is_float(x.dtype) else x.astype(np.result_type(x.dtype, np.float16))  # as np.exp does
     small = np.exp(np.where(x < 0, x, -x))  # e^-|x| cannot overflow
-    out = narrow(np.where(x < 0, small, 1) / (1 + small), x)
+    out = np.where(x < 0, small, 1) / (1 + small)
     return out, lambda grad: (grad * out * (1 - out),)
 
 
@@ -145,7 +145,7 @@ def where(x: Array, y: Array, *, condition: Array) -> Result:
     def pullback(grad: Array) -> tuple[Array, Array]:
         return np.where(condition, grad, 0), np.where(condition, 0, grad)
 
-    return narrow(np.where(condition, x, y), x, y), pullback  # CuPy would widen bfloat16
+    return np.where(condition, x, y), pullback
 
 
 def maximum(x: Array, y: Array) -> Result:
@@ -161,8 +161,7 @@ def maximum(x: Array, y: Array) -> Result:
 
 def reduce_sum(x: Array, *, axis: Shape) -> Result:
     shape = x.shape  # a pullback that named x would keep all of x alive
-    total = widen(x).sum(axis=axis, keepdims=True)
-    return narrow(total, x), lambda grad: (np.broadcast_to(grad, shape),)
+    return x.sum(axis=axis, keepdims=True), lambda grad: (np.broadcast_to(grad, shape),)
 
 
 def reduce_max(x: Array, *, axis: Shape) -> Result:
@@ -177,8 +176,8 @@ def reduce_min(x: Array, *, axis: Shape) -> Result:
 
 def share_among(chosen: Array, axis: Shape) -> Pullback:
     def pullback(grad: Array) -> tuple[Array]:
-        ties = chosen.sum(axis=axis, keepdims=True).astype(widen(grad).dtype)
-        return (np.where(chosen, widen(grad) / ties, 0),)
+        ties = chosen.sum(axis=axis, keepdims=True).astype(grad.dtype)
+        return (np.where(chosen, grad / ties, 0),)
 
     return pullback
 

@@ -1,7 +1,7 @@
 """Tensor joins the two halves: `apply` runs a rule and records a Node for its result.
 
-On a first reading, skip `observer` and every mention of `level`. The level is 0 except
-inside `mt.grad`, which transforms.py explains.
+On a first reading, skip every mention of `level`. The level is 0 except inside `mt.grad`,
+which transforms.py explains.
 """
 
 from __future__ import annotations
@@ -12,24 +12,20 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..support import backend
+from ..support import backend, slots
 from ..support.backend import Array
-from ..support.modes import Mode
-from . import dispatch, escapes, graph, rules, torch_hints
-from .graph import Node, depth, paused
-from .in_place import in_place
+from ..support.modes import Mode, depth, paused
+from . import dispatch, graph, mistakes, rules
+from .graph import Node
+from .mistakes import in_place, with_pointers
 from .rules import Rule
-from .torch_hints import with_pointers
 
 Axis = int | tuple[int, ...] | None
-
-observer: ContextVar[Callable[[Rule], Rule] | None] = ContextVar("observer", default=None)
 
 adding = threading.Lock()  # threads take turns to add to `.grad`
 
@@ -46,9 +42,9 @@ def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
         arrays.append(x.data if ours else x)
         parents.append(x.node if ours else None)
 
-    observe = observer.get()  # minitransformer.explain watches from here
+    run = slots.as_asked(rule, arrays)  # the rule itself, unless you asked for kernels or 16 bits
     try:
-        value, pullback = (observe(rule) if observe else rule)(*arrays, **options)
+        value, pullback = run(*arrays, **options)
     except (ValueError, TypeError) as error:
         shapes = " and ".join(f"{x.shape} on {x.device}" for x in inputs if isinstance(x, Tensor))
         kind = ValueError if isinstance(error, ValueError) else TypeError
@@ -57,6 +53,7 @@ def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
     out = Tensor(value, level=level)
     if level > paused.get() and any(parents) and backend.is_float(out.dtype):
         out.node = Node(rule.__name__, out, parents, pullback)
+        out.node.line = mistakes.users_line()
     return out
 
 
@@ -89,7 +86,7 @@ def comparison(function: Callable[..., Array]) -> Callable[..., Any]:
 class Tensor:
     """An array (`data`) and, if it needs a gradient, its place in the graph (`node`)."""
 
-    data: Array = escapes.Data()
+    data: Array = mistakes.Data()
     is_parameter = False
     was_rebound = False  # by `+=` or its kin, which a hook's author may expect to change it
 
@@ -122,7 +119,7 @@ class Tensor:
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if torch_hints.flag("requires_grad", wanted) and not backend.is_float(self.dtype):
+        if mistakes.flag("requires_grad", wanted) and not backend.is_float(self.dtype):
             raise TypeError(f"only floats can have a gradient, and this Tensor is {self.dtype}")
         self.node = (self.node or Node("leaf", self)) if wanted else None
 
@@ -160,7 +157,7 @@ class Tensor:
     # From here on, a Tensor only imitates an array.
 
     if not TYPE_CHECKING:  # so that a type checker still finds a misspelt method
-        __getattr__ = torch_hints.missing_attribute
+        __getattr__ = mistakes.missing_attribute
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -176,7 +173,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return torch_hints.Size(self.data.size)
+        return mistakes.Size(self.data.size)
 
     @property
     def device(self) -> str:
@@ -213,7 +210,7 @@ class Tensor:
         return bool(self.numpy())
 
     def __float__(self) -> float:
-        escapes.warn_if_live(self, "a Tensor that becomes a Python float")
+        mistakes.refuse_if_live(self, "a Tensor that becomes a Python float")
         return float(self.item())
 
     def __int__(self) -> int:
@@ -358,7 +355,7 @@ class Tensor:
     __array_ufunc__, __array_function__ = dispatch.on_ufunc, dispatch.on_function
     __floordiv__, __rfloordiv__ = dispatch.operators(np.floor_divide)
     __mod__, __rmod__ = dispatch.operators(np.remainder)
-    __setitem__ = torch_hints.refuse_assignment
+    __setitem__ = mistakes.refuse_assignment
     dot, trace, diagonal = map(dispatch.method, (np.dot, np.trace, np.diagonal))
     std, prod, cumsum, clip = map(dispatch.method, (np.std, np.prod, np.cumsum, np.clip))
     sort, argsort, any, all = map(dispatch.method, (np.sort, np.argsort, np.any, np.all))
@@ -376,7 +373,7 @@ def tensor(
 ) -> Tensor:
     """A Tensor holding a copy of `data`. Arrays keep their dtype; Python floats become float32."""
     if isinstance(data, Tensor) and (data.level or not requires_grad):
-        escapes.warn_if_live(data, "the copy that mt.tensor makes of a Tensor")
+        mistakes.refuse_if_live(data, "the copy that mt.tensor makes of a Tensor")
     data = raw(data)
     array = backend.real_numbers(data.copy() if backend.is_array(data) else np.array(data))
     if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..support.modes import temporarily
+from ..support.modes import depth, temporarily
 from . import graph
 from .levels import Argnums, as_floats, like_inputs, new_leaf, of_one_argument, shaped_like
-from .tensor import Tensor, depth, raw
+from .tensor import Tensor, raw
 from .trees import branch_map, leaves_of, tree_map, with_leaves
 
 Function = Callable[..., Any]

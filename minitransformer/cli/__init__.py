@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import io
 import os
+import re
 import signal
 import sys
 import traceback
@@ -13,14 +14,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..kernels import use_kernels
-from ..support import launch
+from ..support import workers
 from ..support.errors import InputError
 from ..support.fields import check_known
 from ..training.ranks import Ranks, is_one_of_several
 from ..training.signals import Interrupted
 from . import allocator
-from .common import add_command, note
+from .common import add_command, kernels_for, note
 
 COMMANDS = ["copy", "check", "train", "translate", "evaluate", "generate", "score"]
 COMMANDS += ["export", "info", "plot", "explore", "course"]
@@ -34,7 +34,11 @@ class Parser(argparse.ArgumentParser):
         args, unknown = super().parse_known_args(*given, **options)
         if unknown and unknown[0].startswith("--"):
             try:
-                check_known("flag", unknown[0].partition("=")[0], self._option_string_actions)
+                check_known(
+                    "flag",
+                    unknown[0].partition("=")[0],
+                    re.findall(r"--[\w-]+", self.format_help()),
+                )
             except InputError as error:
                 self.error(str(error))
         return args, unknown
@@ -85,13 +89,12 @@ def main(argv: list[str] | None = None) -> int:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     ranks = Ranks()
     try:
-        launch.loaded()
         if is_one_of_several() and args.name != "train":
             raise InputError(f"only train can use several ranks; run {args.name} without mpiexec")
         if sys.stdout is None and args.name not in ("train", "plot", "explore", "export"):
             raise InputError("standard output is closed, so the results would be lost")
         args.ranks = ranks = Ranks(join=args.name == "train")
-        with use_kernels(getattr(args, "kernels", None)):
+        with workers.threads(1, hold_blas=True), kernels_for(args):
             status = args.run(args) or 0
         if sys.stdout:
             sys.stdout.flush()  # so that a full disk is an error of ours

@@ -11,10 +11,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..runs.stock import STOCK
+from ..kernels import use_kernels
+from ..kernels.edits import edited_files
+from ..runs.built_in import MODELS
 from ..support import backend
 from ..support.errors import InputError
 from ..support.fields import flag, kind_of, shown
+from ..support.modes import Mode
 
 Fields = Iterable[dataclasses.Field[Any]]
 Defaults = dict[str, dict[str, Any]]  # the settings of a plain run, and of others by their flag
@@ -72,7 +75,7 @@ def own_class(args: argparse.Namespace) -> type | None:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     kind = getattr(module, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, STOCK)):
+    if not (isinstance(kind, type) and issubclass(kind, MODELS)):
         raise InputError(f"{path} has no subclass of Transformer or LanguageModel named {name}")
     return kind
 
@@ -86,18 +89,37 @@ def add_files(parser: Any, name: str, about: str, required: bool = False) -> Non
     parser.add_argument(name, metavar="FILE", action="append", required=required, help=about)
 
 
-def add_device(parser: argparse.ArgumentParser) -> None:
+def add_device(parser: argparse.ArgumentParser, is_long: bool = False) -> None:
+    """A command that `is_long` asks for the kernels on its user's behalf."""
     group = parser.add_argument_group("device")
     about = "cpu, cuda or cuda:N; auto takes a GPU if one works (default: %(default)s)"
     group.add_argument("--device", default="auto", help=about)
-    about = "use the fast kernels, or only the readable rules (default: on; on a GPU, once the "
-    about += "kernels have agreed with their rules on that card)"
+    default = "on, unless --model is given or a source file was edited" if is_long else "off"
+    about = f"run the fast kernels in place of the plain code (default: {default})"
     group.add_argument("--kernels", action=argparse.BooleanOptionalAction, help=about)
+    parser.set_defaults(is_long=is_long)
 
 
-def pick_device(args: argparse.Namespace) -> str:
+def kernel_choice(args: argparse.Namespace) -> tuple[bool | None, str]:
+    """What to give `use_kernels`, and the same in words."""
+    if getattr(args, "kernels", None) is not None:
+        return args.kernels, "on" if args.kernels else "off"
+    if not getattr(args, "is_long", False):
+        return False, "off"
+    if args.own_class:
+        return False, "off, because of --model"
+    if edited := edited_files():
+        return False, f"off, because {min(edited)} was edited"
+    return None, "on"
+
+
+def kernels_for(args: argparse.Namespace) -> Mode:
+    return use_kernels(kernel_choice(args)[0])
+
+
+def pick_device(args: argparse.Namespace, kernels: str = "") -> str:
     """The device that --device means. Only `auto` ever falls back to the CPU."""
-    device, ranks = args.device, args.ranks
+    device, ranks, notes = args.device, args.ranks, []
     try:
         if device in ("auto", "cuda"):
             device = ranks.own_gpu()
@@ -105,12 +127,11 @@ def pick_device(args: argparse.Namespace) -> str:
     except InputError as error:
         if args.device != "auto":
             raise
-        # Someone who installed CuPy wants to know why it is not used.
         device = "cpu"
-        if importlib.util.find_spec("cupy") and ranks.rank == 0:
-            note(f"not using a GPU: {error}")
+        if importlib.util.find_spec("cupy"):  # whoever installed it wants to know why it is idle
+            notes = [f"not using a GPU: {error}"]
     if ranks.rank == 0:
-        note(f"device: {device}")
+        note("\n".join([f"device: {device}, kernels: {kernels or kernel_choice(args)[1]}", *notes]))
     return str(device)
 
 

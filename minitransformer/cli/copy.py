@@ -1,15 +1,16 @@
 """Learn to copy sequences of 1 to 10 digits, then test on new ones."""
 
 import argparse
-import tempfile
-from pathlib import Path
 
 from ..data import copy_task
 from ..data.scores import exact_matches
+from ..inference.translator import Translator
 from ..models.config import LANGUAGE_ONLY
-from ..runs import loading, settings
+from ..runs import settings
+from ..runs.folder import Folder
 from ..training import loop
-from ..training.tasks import Copy
+from ..training.command import Command
+from ..training.text_tasks import Copy
 from .common import add_device, add_settings, given, note, pick_device
 
 PRESETS = ("toy", "annotated")
@@ -38,16 +39,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     chosen = settings.for_copy_task(args.preset, given(args, FIELDS), args.reverse)
-    device = pick_device(args)
 
     def make_task(s: settings.Settings) -> Copy:
         count = min((s.steps or 0) * (s.batch_sentences or 0), MOST_SEQUENCES)
         return Copy(copy_task.dataset(count, s.seed, args.reverse), s)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        out = args.out or scratch
-        loop.train(out, chosen, device, note, make_task=make_task)
-        translator = loading.load_translator(Path(out), device)
+    plan = Command(chosen, pick_device(args), make_task=make_task)
+    job = loop.train(plan, args.out and Folder(args.out), False, note).job
+    translator = Translator(job.model, job.task.tokenizer)
 
     verb = "reversed" if args.reverse else "copied"
     seed = [chosen.get("seed", settings.Settings.seed), copy_task.TEST]

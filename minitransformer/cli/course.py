@@ -84,10 +84,10 @@ def run(args: argparse.Namespace) -> int:
     if args.action == "check":
         return check_as_json(args) if args.json else check(args)
     if args.action == "show":
-        from ..course import payoffs  # here, since no other command should wait for its imports
+        from ..course import demos  # here, since no other command should wait for its imports
 
         part = args.project or check_number(args.stage)
-        return payoffs.show(grader.find_work(args.dir), part, args.text, args.model)
+        return demos.show(grader.find_work(args.dir), part, args.text, args.model)
     if args.action == "autograder":
         for line in autograder.write(args.out, parts_of(args)[-1], args.time_limit):
             note(line)

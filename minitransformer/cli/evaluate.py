@@ -5,7 +5,7 @@ import argparse
 from tqdm import tqdm
 
 from ..data import scores, text
-from ..runs.translator import Search
+from ..inference.translator import Search
 from ..support.errors import InputError, require
 from .common import add_files, given, note
 from .translate import FIELDS, add_search, check, chunks, loaded

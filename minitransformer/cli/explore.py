@@ -3,7 +3,7 @@
 import argparse
 
 from ..explain.explorer import example, explore, page
-from ..runs import loading
+from ..inference import opening
 from ..support.errors import InputError
 from .common import add_device, add_own_class, note, own_class, pick_device, utf8
 
@@ -25,6 +25,6 @@ def run(args: argparse.Namespace) -> None:
     elif args.model is None or args.text is None:
         raise InputError("give both MODEL and --text, or neither for a worked example")
     else:
-        loaded = loading.load_with_tokenizer(args.model, pick_device(args), own_class(args))
+        loaded = opening.load_with_tokenizer(args.model, pick_device(args), own_class(args))
         explore(loaded, args.text).save(args.out)
     note(f"wrote {args.out}; open it in a browser")

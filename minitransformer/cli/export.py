@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..runs import loading
+from ..inference import opening
 from .common import add_model, note, own_class
 
 
@@ -12,5 +12,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    loading.load_with_tokenizer(args.model, "cpu", own_class(args)).export(args.out)
+    opening.load_with_tokenizer(args.model, "cpu", own_class(args)).export(args.out)
     note(f"wrote {args.out}")

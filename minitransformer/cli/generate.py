@@ -8,8 +8,8 @@ from typing import Any
 
 from ..data import chat, text
 from ..decoding.sampling import Sampling
-from ..runs import loading
-from ..runs.generator import Generator
+from ..inference import opening
+from ..inference.generator import Generator
 from ..support.errors import InputError
 from .common import (
     add_device,
@@ -35,13 +35,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = "reply through the model's chat template; with no prompt, hold a conversation"
     parser.add_argument("--chat", action="store_true", help=about)
     add_fields(parser.add_argument_group("sampling"), FIELDS, {"": vars(Sampling())})
-    add_device(parser)
+    add_device(parser, is_long=True)
 
 
 def run(args: argparse.Namespace) -> None:
     options = dataclasses.asdict(Sampling(**given(args, FIELDS)))
     prompts = [line for path in args.input or [] for line in text.read_lines(path)]
-    generator = loading.load_generator(args.model, pick_device(args), own_class(args))
+    generator = opening.load_generator(args.model, pick_device(args), own_class(args))
     if args.chat and args.prompt is None and not args.input:
         converse(generator, options)
     elif args.input or options["samples"] > 1:

@@ -5,11 +5,13 @@ import dataclasses
 import re
 from typing import Any
 
+from ..inference import opening
+from ..inference.generator import Generator
 from ..models.config import LANGUAGE_ONLY
-from ..runs import files, loading
-from ..runs.folder import VALID, Folder
+from ..runs import files
+from ..runs.folder import Folder
 from ..runs.formats import LANGUAGE_TASKS, OWN_TASK
-from ..runs.generator import Generator
+from ..runs.upgrade import VALID
 from .common import add_model, own_class
 
 KINDS = dict.fromkeys(LANGUAGE_TASKS, "language model") | {OWN_TASK: "your own"}
@@ -24,12 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    folder, kind, own = Folder(args.model), own_class(args), loading.own_run(args.model)
+    folder, kind, own = Folder(args.model), own_class(args), opening.own_run(args.model)
     if own and (kind is None or own.task == OWN_TASK):  # the files say enough, without the class
         weights, config, tokenizer = files.read_arrays(folder.model)[0], own.model, own.tokenizer
         facts = {"kind": KINDS.get(own.task, "translator"), **own.own}
     else:
-        loaded = loading.load(args.model, given=kind)
+        loaded = opening.load(args.model, model=kind)
         weights, config = dict(loaded.model.named_parameters()), loaded.model.config
         tokenizer = getattr(type(loaded.tokenizer), "kind", "none")
         facts = {"kind": "language model" if isinstance(loaded, Generator) else "translator"}
@@ -37,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     facts["tokenizer"] = tokenizer
     settings, unused = dataclasses.asdict(config) if config else {}, UNUSED.get(facts["kind"], ())
     facts |= {name: x for name, x in settings.items() if name not in unused and x is not None}
-    if folder.config.exists() and not loading.is_published(folder.path):
+    if folder.config.exists() and not opening.is_published(folder.path):
         facts |= training_of(folder)
     for name, weight in weights.items():  # as --freeze takes them
         facts[re.sub(r"\.\d+\.", ".*.", name)] = "x".join(map(str, weight.shape))

@@ -4,7 +4,7 @@ import argparse
 import inspect
 
 from ..explain import plots
-from ..runs import loading
+from ..inference import opening
 from ..support.errors import InputError
 from ..support.fields import flag
 from .common import add_command, add_device, add_own_class, note, own_class, pick_device, utf8
@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.picture == "attention":
-        loaded = loading.load_with_tokenizer(args.dir, pick_device(args), own_class(args))
+        loaded = opening.load_with_tokenizer(args.dir, pick_device(args), own_class(args))
         figure = plots.attention(loaded, args.text, args.kind)
     elif args.picture == "training":
         figure = plots.plot_training(*args.dirs)

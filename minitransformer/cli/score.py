@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from ..data import running_text, text
-from ..runs import loading
+from ..inference import opening
 from ..support.errors import InputError
 from .common import add_device, add_files, add_model, own_class, pick_device
 
@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_files(parser, "--src", "source sentences, for a translator")
     add_files(parser, "--tgt", "the translations of --src, to score")
     parser.add_argument("--per-line", action="store_true", help="score each line by itself")
-    add_device(parser)
+    add_device(parser, is_long=True)
 
 
 @np.errstate(all="ignore")  # outputs that are not finite get one line
@@ -26,12 +26,12 @@ def run(args: argparse.Namespace) -> None:
     if args.text:
         texts = [running_text.read_text([path]).rstrip("\n") for path in args.text]
         lines = [line for each in texts for line in each.split("\n")] if args.per_line else texts
-        generator = loading.load_generator(args.model, pick_device(args), own_class(args))
+        generator = opening.load_generator(args.model, pick_device(args), own_class(args))
         scores = generator.score(lines)
     else:
         pairs = text.read_parallel(args.src, args.tgt)
         sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
-        translator = loading.load_translator(args.model, pick_device(args), own_class(args))
+        translator = opening.load_translator(args.model, pick_device(args), own_class(args))
         scores = translator.score(sources, targets)
     if not sum(map(len, scores)):
         raise InputError(f"{(args.text or args.src)[0]} holds no text")

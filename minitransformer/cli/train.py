@@ -3,7 +3,9 @@
 import argparse
 
 from ..runs import settings
+from ..runs.folder import Folder
 from ..training import loop
+from ..training.command import Command
 from .common import (
     add_device,
     add_files,
@@ -23,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
     add_files(parser, "--config", "read settings from a TOML file, which flags override")
     add_own_class(parser)
-    add_device(parser)
+    add_device(parser, is_long=True)
     defaults = {"": settings.defaults_for({}), "--text": settings.defaults_for({"text": "-"})}
     add_settings(parser, settings.FIELDS, defaults)
 
@@ -31,5 +33,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     paths = args.config if args.config and args.ranks.rank == 0 else []
     chosen = settings.merge(*map(settings.read_toml, paths), given(args, settings.FIELDS))
-    kind, device = own_class(args), pick_device(args)
-    loop.train(args.out, chosen, device, note, args.resume, args.ranks, kind=kind)
+    plan = Command(chosen, pick_device(args), args.ranks, own_class(args))
+    loop.train(plan, Folder(args.out), args.resume, note)

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from tqdm import tqdm
 
 from ..data import text
-from ..runs import loading
-from ..runs.translator import Search, Translator, cut_note, encode_lines
+from ..inference import opening
+from ..inference.translator import Search, Translator, cut_note, encode_lines
 from ..support.errors import InputError
 from .common import (
     add_device,
@@ -41,13 +41,13 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dir", metavar="DIR", help="a translator's run folder")
     add_own_class(parser)
     add_fields(parser.add_argument_group("search"), FIELDS, {"": vars(Search())})
-    add_device(parser)
+    add_device(parser, is_long=True)
 
 
 @contextlib.contextmanager
 def loaded(args: argparse.Namespace) -> Iterator[Translator]:
     """The run's translator. One note, at the end, counts the lines that it cut."""
-    translator = loading.load_translator(args.dir, pick_device(args), own_class(args))
+    translator = opening.load_translator(args.dir, pick_device(args), own_class(args))
     translator.note = lambda _: None
     yield translator
     if translator.cut_lines:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..decoding.greedy import greedy
 from ..decoding.prompts import PromptDecoder
-from ..runs import loading
+from ..inference import opening
 from ..support.errors import InputError
 from ..support.tokens import Special
 from . import handout
@@ -136,7 +136,7 @@ def run_process(folder: Path, part: Part, options: Options, scratch: Path) -> tu
 
 def published(model: str, prompt: str) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """A published model; its settings and the prompt's ids; and its weights."""
-    loaded = loading.load_generator(model, "cpu")
+    loaded = opening.load_generator(model, "cpu")
     about = {"config": dataclasses.asdict(loaded.model.config)}
     weights = {name: x.data for name, x in loaded.model.named_parameters()}
     return loaded, about | {"prompt": loaded.tokenizer.encode(prompt)}, weights

@@ -13,7 +13,7 @@ from .stages import DERIVED, FORWARD_ONLY, PACKAGE, PROJECTS, STAGES, check_numb
 
 SOURCE = Path(__file__).parents[1]
 FOLDERS = ("support", "autograd", "nn", "models", "optim", "decoding")
-NOT_NEEDED = {"support/launch.py", "support/packing.py"}
+NOT_NEEDED = {"support/packing.py"}
 INIT = '''"""Your own engine, and the Transformer on it. README.md says what to write."""
 
 from . import nn, optim
@@ -39,7 +39,7 @@ minitransformer course check . --only softmax --debug  # stop at your breakpoint
 minitransformer course start . --project bpe     # add a project's blank file
 ```
 
-Only NumPy on a CPU is checked, so you can ignore `widen`, `narrow` and devices. The rest of the
+Only NumPy on a CPU is checked, so you can ignore `widen` and devices. The rest of the
 package is given. Try it with `import {PACKAGE} as mt`.
 
 | Part | You write |

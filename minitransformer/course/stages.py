@@ -57,8 +57,8 @@ MLP = {
 LOSSES = {
     "nn/rules.py softmax": RULE,
     "nn/rules.py log_softmax": RULE,
-    "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, in "
-    "losses.py, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and `tokens`. "
+    "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, whose "
+    "class is above, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and `tokens`. "
     "The pullback's `grad` is one number, which scales the result.",
 }
 NORM = {

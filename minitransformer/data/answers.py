@@ -7,7 +7,7 @@ import numpy as np
 
 from ..support.errors import InputError, rephrased
 from . import chat
-from .batches import fill
+from .batches import shuffled
 from .text import Note, Pair
 
 Exchange = tuple[list[int], list[int]]  # a prompt's ids, and its answer's with the end token
@@ -63,13 +63,7 @@ class Batch:
 
 
 def epoch(exchanges: list[Exchange], seed: list[int], tokens: int, count: int | None) -> list[Any]:
-    """The rows of each batch: `count` of them, or else up to `tokens`, of like length."""
-    rng, lengths = np.random.default_rng(seed), np.array([sum(map(len, x)) for x in exchanges])
-    order = rng.permutation(len(exchanges))
-    if count:
-        return [order[i : i + count] for i in range(0, len(order), count)]
-    batches = fill(order[np.argsort(lengths[order], kind="stable")], lengths, tokens)
-    return [batches[i] for i in rng.permutation(len(batches))]
+    return shuffled(np.array([sum(map(len, x)) for x in exchanges]), seed, tokens, count)
 
 
 @dataclass(frozen=True)

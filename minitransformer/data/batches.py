@@ -79,19 +79,25 @@ class Corpus:
 
     def epoch(self, seed: list[int], tokens: int, sentences: int | None = None) -> list[np.ndarray]:
         """The rows of each batch. A seed gives the same ones again, which resuming relies on."""
-        rng = np.random.default_rng(seed)
-        order = rng.permutation(len(self))
-        if sentences:
-            groups = (order[i : i + sentences] for i in range(0, len(order), sentences))
-            return [rows[np.argsort(self.tgt.lengths[rows], kind="stable")] for rows in groups]
-        # Sentences of like length need little padding. Sorting by the target's length alone
-        # would need less, but each update would then pull all outputs towards one length.
-        longer = np.maximum(self.src.lengths, self.tgt.lengths)
-        batches = fill(order[np.argsort(longer[order], kind="stable")], longer, tokens)
+        # Sorting by the target's length alone would need less padding, but each update would then
+        # pull all outputs towards one length.
+        src, tgt = self.src.lengths, self.tgt.lengths
+        batches = shuffled(np.maximum(src, tgt), seed, tokens, sentences)
         # Short targets first and short sources last, so that `Batch.split` can trim both.
-        excess = self.tgt.lengths - self.src.lengths
-        batches = [rows[np.argsort(excess[rows], kind="stable")] for rows in batches]
-        return [batches[i] for i in rng.permutation(len(batches))]
+        key = tgt if sentences else tgt - src
+        return [rows[np.argsort(key[rows], kind="stable")] for rows in batches]
+
+
+def shuffled(
+    lengths: np.ndarray, seed: list[int], tokens: int, count: int | None
+) -> list[np.ndarray]:
+    """The rows of each batch: any `count`, or else up to `tokens` in rows of like length."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(lengths))
+    if count:
+        return [order[i : i + count] for i in range(0, len(order), count)]
+    batches = fill(order[np.argsort(lengths[order], kind="stable")], lengths, tokens)
+    return [batches[i] for i in rng.permutation(len(batches))]
 
 
 def fill(order: np.ndarray, lengths: np.ndarray, tokens: int) -> list[np.ndarray]:

@@ -16,26 +16,6 @@ RESERVED = "▅"  # by SentencePiece, which also reads "▁" as a space
 LONGEST_PIECE = 16  # characters
 
 
-class Digits(Encoder):
-    """The copy task's vocabulary: 0 to 9."""
-
-    kind, size, saved = "digits", len(SPECIAL_PIECES) + 10, b""
-
-    def encode_one(self, text: str) -> list[int]:
-        if other := set(text) - set("0123456789 "):
-            raise InputError(f"a copy model reads only digits, not {min(other)!r}")
-        return [len(SPECIAL_PIECES) + int(c) for c in text if c != " "]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self.pieces(self.checked(ids)))
-
-    def pieces(self, ids: Sequence[int]) -> list[str]:
-        return [(*SPECIAL_PIECES, *"0123456789")[i] for i in ids]
-
-    def split(self, line: str) -> list[str]:
-        return list(line.replace(" ", ""))
-
-
 class Letters(Encoder):
     """One token for each character. `saved` is the list of them, in JSON."""
 
@@ -60,6 +40,27 @@ class Letters(Encoder):
 
     def split(self, line: str) -> list[str]:
         return list(line)
+
+
+class Digits(Letters):
+    """The copy task's vocabulary: 0 to 9, written with spaces between them."""
+
+    kind = "digits"
+
+    def __init__(self) -> None:
+        super().__init__(json.dumps(list("0123456789")).encode())
+        self.saved = b""  # it needs no file
+
+    def encode_one(self, text: str) -> list[int]:
+        if other := set(text) - set("0123456789 "):
+            raise InputError(f"a copy model reads only digits, not {min(other)!r}")
+        return super().encode_one(text.replace(" ", ""))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self.pieces(self.checked(ids)))
+
+    def split(self, line: str) -> list[str]:
+        return list(line.replace(" ", ""))
 
 
 class Subwords(Encoder):
@@ -119,4 +120,4 @@ class Subwords(Encoder):
         return list(self.model.encode(line, out_type=str))
 
 
-Tokenizer = Digits | Letters | Subwords
+Tokenizer = Letters | Subwords

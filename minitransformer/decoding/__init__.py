@@ -1,1 +1,1 @@
-"""From a trained model to output tokens. Read greedy.py, then cache.py, beam.py and sampling.py."""
+"""From a model to output tokens. Read decoder.py and greedy.py, then beam.py and sampling.py."""

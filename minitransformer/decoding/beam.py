@@ -101,7 +101,8 @@ def picked(x: Array, places: Array) -> Array:
 def best_tokens(logits: Array, *, count: int) -> tuple[Array, Array]:
     """The log-probabilities and ids of each row's `count` likeliest tokens, best first."""
     log_p, _ = rules.log_softmax(logits, axis=-1)
-    ids = np.argsort(-logits, axis=-1, kind="stable")[:, :count]
+    ids = np.sort(np.argpartition(-logits, count - 1)[:, :count])  # far quicker than a whole sort
+    ids = picked(ids, np.argsort(-picked(logits, ids), kind="stable"))
     return picked(log_p, ids), ids
 
 

@@ -13,6 +13,7 @@ from ..nn import checks
 from ..nn.module import evaluating
 from ..support.backend import Array
 from ..support.slots import replaceable
+from . import shortcuts
 
 
 class Decoder:
@@ -25,7 +26,7 @@ class Decoder:
     def __init__(self, model: Any, prefixes: np.ndarray) -> None:
         self.model, self.modules = model, model.modules()
         self.prefixes, self.width = prefixes, 1  # (sentences·width, length)
-        self.cache = nn.Cache() if can_use_a_cache(model) else None
+        self.cache = nn.Cache() if shortcuts.takes(model, "cache") else None
         self.cached = 0  # how much of each prefix the cache has seen
 
     def step(self, tokens: np.ndarray) -> Array:
@@ -70,15 +71,6 @@ class CachedDecoder(Decoder):
     def select(self, sentences: np.ndarray, origins: np.ndarray) -> None:
         super().select(sentences, origins)
         self.src = self.src[sentences]
-
-
-def can_use_a_cache(model: nn.Module) -> bool:
-    """False if any `forward` from the model down to attention does not take a `cache`."""
-    below = getattr(model, "decoder", model).modules()
-    kinds = nn.MultiheadAttention | nn.blocks.Layer | nn.TransformerEncoder | nn.TransformerDecoder
-    on_the_way = [module.forward for module in below if isinstance(module, kinds)]
-    on_the_way += [model.forward, getattr(model, "decode", model.forward)]
-    return all(map(checks.takes_cache, on_the_way))
 
 
 def survivors(going: np.ndarray) -> np.ndarray:

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..autograd.tensor import Tensor
 from ..nn import Cache, Module, checks
+from ..nn.module import is_built_in
 from ..support.backend import on_device_of
 from ..support.slots import replaceable
 from .decoder import Decoder
+from .shortcuts import pieces
 
 NOTHING = -1  # pads a prefix, on the left, so that every row's next token is in the same column
 
@@ -41,19 +43,21 @@ class PromptDecoder(Decoder):
 
     @replaceable
     def next_logits(self) -> Tensor:
-        ids, options = self.inputs()
-        shape = getattr(logits := self.model(ids, **options), "shape", ())
+        prefixes = self.to_read()
+        rows, length = prefixes.shape
+        in_pieces = self.cache and length > 1 and is_built_in(*self.modules)
+        for columns in pieces(self.model, rows, length) if in_pieces else [slice(None)]:
+            ids, real = np.maximum(prefixes[:, columns], 0), prefixes[:, columns] != NOTHING
+            logits = self.model(ids, cache=self.cache, **({} if real.all() else {"real": real}))
+        shape = getattr(logits, "shape", ())
         wanted = "the model must give logits of shape (batch, length, vocabulary)"
         checks.expect(len(shape) == 3, f"{wanted}, not {shape or type(logits).__name__}")
         return logits[:, -1]
 
-    def inputs(self) -> tuple[np.ndarray, dict[str, Any]]:
-        """The ids that the model must now read, and its other arguments."""
+    def to_read(self) -> np.ndarray:
         if self.length > self.context:
             self.slide()
-        ids = self.unseen()
-        padding = {"real": ids != NOTHING} if NOTHING in ids else {}
-        return np.maximum(ids, 0), {"cache": self.cache, **padding}
+        return self.unseen()
 
     def slide(self) -> None:
         """Make room in each row that is too long, and read it again."""

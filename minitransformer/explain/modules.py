@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,16 +13,16 @@ import numpy as np
 from .. import nn
 from ..autograd import graph
 from ..autograd.rules import Result, Rule
-from ..autograd.tensor import observer
 from ..autograd.trees import tree_map
 from ..models.language import LanguageModel
 from ..nn import rules
+from ..nn.attention import Pattern, is_watched
 from ..nn.module import evaluating
-from ..nn.pattern import Pattern, is_watched
 from ..support import backend
 from ..support.backend import widen
 from ..support.errors import InputError
 from ..support.modes import temporarily
+from ..support.slots import observer
 from .table import Table
 
 
@@ -105,19 +106,21 @@ def attention_weights(model: nn.Module, *inputs: Any, by_module: bool = False) -
     kinds, maps = kinds_of(model), list[tuple[str, str, np.ndarray]]()
 
     def observe(rule: Rule) -> Rule:
+        plain = inspect.unwrap(rule)
+
         def attend(*arrays: Any, **options: Any) -> Result:
             value, pullback = rule(*arrays, **options)
             weights = value
-            if rule is rules.attention:  # it never hands its weights out, so work them out again
+            if plain is rules.attention:  # it never hands its weights out, so work them out again
                 q, k, _ = map(widen, arrays)
                 weights = rules.attention_weights(q, k, options["mask"])
             running = [call for call in calls if call.last == np.inf]
             owner = next((call for call in running if call.module in kinds), running[-1])
-            other = "softmax" if rule is rules.softmax else "attention"
+            other = "softmax" if plain is rules.softmax else "attention"
             maps.append((kinds.get(owner.module, other), owner.path, backend.to_numpy(weights)))
             return value, pullback
 
-        return attend if rule in (rules.attention, rules.masked_softmax, rules.softmax) else rule
+        return attend if plain in (rules.attention, rules.masked_softmax, rules.softmax) else rule
 
     def as_changed(module: nn.Module, inputs: Any, weights: Any) -> None:
         maps[-1] = (*maps[-1][:2], weights.numpy())

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import kernels
-from ..autograd import graph
+from ..autograd import graph, mistakes
 from ..autograd.rules import Result, Rule
-from ..autograd.tensor import observer, raw
+from ..autograd.tensor import raw
+from ..kernels import cpu, switch
 from ..support import backend
 from ..support.backend import Array
 from ..support.modes import temporarily
+from ..support.slots import observer
 from .origins import is_users
 from .table import Table
 
@@ -91,7 +92,7 @@ def find_nan(allow_infinity: bool = False) -> Iterator[None]:
         used = [share for share, parent in zip(shares, node.parents, strict=True) if parent]
         check_shares(node.name, grad, used, "for its line, wrap the forward pass too")
 
-    with wrapping_rules(run), temporarily(graph.inspector, inspect), np.errstate(all="ignore"):
+    with wrapping_rules(run), temporarily(mistakes.inspector, inspect), np.errstate(all="ignore"):
         yield
 
 
@@ -109,11 +110,11 @@ def profile() -> Iterator[Table]:
     def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
         name, began = rule.__name__, clock(arrays[0])
         picked: list[str] = []
-        with temporarily(kernels.log, picked):
+        with temporarily(switch.log, picked):
             value, pullback = rule(*arrays, **options)
         took = clock(value) - began
-        is_kernel = name in picked or rule.__module__.startswith(kernels.cpu.__name__)
-        ran = "kernel" if is_kernel else "rule, calling kernels" if picked else "rule"
+        is_kernel = name in picked or rule.__module__.startswith(cpu.__name__)
+        ran = "kernel" if is_kernel else "plain, calling kernels" if picked else "plain"
         with lock:
             if (name, ran) not in rows:
                 times = {"forward ms": 0.0, "backward ms": 0.0}

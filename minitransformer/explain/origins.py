@@ -1,86 +1,111 @@
-"""Where each node came from: the user's line, the modules that were running, and the rule.
-
-A Node knows none of that. So importing `explain` wraps its constructor, from outside the engine.
-"""
+"""Running a forward pass, and recording where each node came from. A Node itself knows little."""
 
 import contextlib
 import functools
+import inspect
 import sys
-import weakref
-from contextvars import ContextVar
-from types import CodeType, FrameType
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from ..autograd.graph import Node
+from ..autograd.rules import Result, Rule
+from ..nn.module import PACKAGE
+from ..support.modes import temporarily
 
-LARGEST_COPY = 4096  # elements; a larger value is known only while its Tensor lives
-PACKAGE = __name__.partition(".")[0]
+STUDENTS = "mytransformer"  # the engine in a course folder
 EXAMPLE = f"{__package__}.explorer.example"  # it plays the part of a user's program
 
-recording = ContextVar("recording", default=True)
 
-
+@dataclass(eq=False)
 class Origin:
-    line: tuple[CodeType, int] | None = None  # the user's code, and its running instruction
-    modules: tuple[tuple[weakref.ref[Any], str], ...] = ()  # with their types, outermost first
-    rule: Any = None
-    numbers: tuple[Any, ...] = ()  # for each input, its value if that is a single number
-    value: Any = None
+    """It takes the place of a node's pullback."""
 
-    def __init__(self, tensor: Any, frame: FrameType | None, package: str) -> None:
-        self.tensor, self.is_parameter = weakref.ref(tensor), tensor.is_parameter
-        if frame and frame.f_code.co_name == "apply":
-            given = frame.f_locals
-            self.rule = given["rule"]
-            self.numbers = tuple([x if is_number(x) else None for x in given["arrays"]])
-            if type(data := tensor.data) is np.ndarray and data.size <= LARGEST_COPY:
-                self.value = data.copy()  # since a view would keep a larger array alive
-        while frame:
-            if frame.f_code.co_qualname == "Module.__call__" and not is_users(frame, package):
-                module = frame.f_locals["self"]
-                self.modules = ((weakref.ref(module), type(module).__name__), *self.modules)
-            elif not self.line and is_users(frame, package):
-                self.line = frame.f_code, frame.f_lasti
-            frame = frame.f_back
+    pullback: Any
+    rule: Rule
+    inputs: tuple[Any, ...]
+    value: Any
+    frames: list[FrameType]  # the user's that were running, innermost first
+    line: Any  # the innermost one's code, and its running instruction
+    calls: list[tuple[FrameType, Any]]  # each module that was running, outermost first
+    name: str | None = None  # of the first variable to hold the value
 
-    def __reduce__(self) -> Any:
-        """A copied or pickled Node has no origin."""
-        return type(None), ()
-
-
-def is_number(x: Any) -> bool:
-    return isinstance(x, int | float) or (type(x) is np.ndarray and not x.ndim and x.base is None)
-
-
-def is_users(frame: FrameType, package: str = PACKAGE) -> bool:
-    return is_users_module(frame.f_globals.get("__name__"), package)
-
-
-@functools.cache
-def is_users_module(name: str | None, package: str) -> bool:
-    return name == EXAMPLE or str(name).partition(".")[0] not in (package, "contextlib", "numpy")
-
-
-def attach(kind: Any) -> None:
-    """Make each new Node of this class record its origin."""
-    plain, package = kind.__init__, kind.__module__.partition(".")[0]
-
-    @functools.wraps(plain)
-    def __init__(node: Any, name: str, value: Any, *rest: Any, **options: Any) -> None:
-        plain(node, name, value, *rest, **options)
-        if recording.get() and hasattr(value, "is_parameter"):
-            node.origin = Origin(value, sys._getframe(1), package)
-
-    if not hasattr(plain, "__wrapped__"):
-        kind.__init__ = __init__
+    def __call__(self, grad: Any) -> Any:
+        return self.pullback(grad)
 
 
 def origin_of(node: Node) -> Origin | None:
-    return getattr(node, "origin", None)
+    return node.pullback if isinstance(node.pullback, Origin) else None
 
 
-attach(Node)
-with contextlib.suppress(KeyError):  # the engine in a student's course folder
-    attach(sys.modules["mytransformer.autograd.graph"].Node)
+class Recording:
+    def __init__(self) -> None:
+        self.variables: dict[int, tuple[str, Any]] = {}  # all that the user's frames have held
+        self.running: list[FrameType] = []
+
+    def run(self, f: Callable[[], Any]) -> Any:
+        self.bottom = inspect.currentframe()
+        with contextlib.ExitStack() as stack:
+            for observer in observers():
+                stack.enter_context(temporarily(observer, self.around(observer.get())))
+            result = f()
+        self.read_names()
+        return result
+
+    def around(self, outer: Any) -> Callable[[Rule], Rule]:
+        def observe(rule: Rule) -> Rule:
+            inner = outer(rule) if outer else rule
+            return functools.wraps(rule)(functools.partial(self.record, rule, inner))
+
+        return observe
+
+    def record(self, rule: Rule, run: Rule, /, *arrays: Any, **options: Any) -> Result:
+        self.read_names()
+        frames, calls, frame = [], list[tuple[FrameType, Any]](), sys._getframe(1)
+        while frame.f_back and frame is not self.bottom:
+            if is_users(frame):
+                frames.append(frame)
+            elif frame.f_code.co_qualname == "Module.__call__":
+                calls.insert(0, (frame, frame.f_locals["self"]))
+            frame = frame.f_back
+        value, pullback = run(*arrays, **options)
+        self.running, line = frames, (frames[0].f_code, frames[0].f_lasti) if frames else None
+        return value, Origin(pullback, inspect.unwrap(rule), arrays, value, frames, line, calls)
+
+    def read_names(self) -> None:
+        """The last op's value has been assigned by now. A frame keeps its variables as it ends."""
+        for frame in self.running:
+            for name, x in frame.f_locals.items():
+                origin = origin_of(x.node) if is_tensor(x) and x.node else None
+                if origin is None:
+                    self.variables.setdefault(id(x), (name, x))
+                elif origin.name is None and frame in origin.frames:
+                    origin.name = name
+
+
+def observers() -> list[Any]:
+    """Each engine's one hook. In the earlier course folders, it is in tensor.py."""
+    homes = [f"{PACKAGE}.support.slots", f"{STUDENTS}.support.slots", f"{STUDENTS}.autograd.tensor"]
+    return [x for home in homes if (x := getattr(sys.modules.get(home), "observer", None))]
+
+
+def is_a(x: Any, name: str) -> bool:
+    """Whether it is of this class, in our engine or in a student's."""
+    homes = (f"{PACKAGE}.", f"{STUDENTS}.")
+    return any(k.__name__ == name and k.__module__.startswith(homes) for k in type(x).__mro__)
+
+
+def is_tensor(x: Any) -> bool:
+    return is_a(x, "Tensor")
+
+
+def is_users(frame: FrameType) -> bool:
+    name = str(frame.f_globals.get("__name__"))
+    plays_the_user = name in (EXAMPLE, f"{PACKAGE}.course.demos.stages")
+    return plays_the_user or name.partition(".")[0] not in (
+        PACKAGE,
+        STUDENTS,
+        "contextlib",
+        "numpy",
+    )

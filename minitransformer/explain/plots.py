@@ -10,9 +10,10 @@ import numpy as np
 
 from .. import nn, optim
 from ..data.text import Note, printable
-from ..nn.losses import SmoothedTarget
-from ..runs.generator import Generator
-from ..runs.translator import Translator
+from ..inference.generator import Generator
+from ..inference.translator import Translator
+from ..nn.rules import SmoothedTarget
+from ..runs.folder import Folder
 from ..support.errors import InputError, log_note, require
 from ..support.fields import check_known
 from .modules import attention_weights
@@ -85,8 +86,6 @@ def curve(records: list[dict[str, Any]], key: str) -> list[list[float]]:
 
 def plot_training(*runs: Any) -> Any:
     """The curves of run folders, or of what `mt.train` returned, side by side."""
-    from ..runs.folder import Folder  # here, so that importing the engine needs only NumPy
-
     if not runs:
         raise InputError("give at least one run")
     metrics: dict[str, Any] = {}
@@ -98,7 +97,9 @@ def plot_training(*runs: Any) -> Any:
 def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
     """The lines of metrics.jsonl of one run or of several."""
     lines, keys = [], {key for records in runs.values() for record in records for key in record}
-    scores = sorted(key for key in keys - {"valid_loss"} if key.startswith("valid_"))
+    scores = sorted(
+        key for key in keys - {"valid_loss", "valid_cross_entropy"} if key.startswith("valid_")
+    )
     figure, (axes,) = grid(1, 3 if scores else 2, 11, 3.3, sharex=True)
     loss, score, rate = axes[0], axes[1], axes[-1]
     for name, records in runs.items():

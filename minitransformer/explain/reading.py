@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..data.text import clean
-from ..runs.generator import Generator
-from ..runs.translator import Search, Translator, encode_lines, search_tokens
+from ..inference.generator import Generator
+from ..inference.translator import Search, Translator, encode_lines, search_tokens
 from ..support.errors import InputError
 from ..support.tokens import END, START
 

@@ -88,8 +88,12 @@ def visits_of(tensor: Tensor) -> dict[Node, Visit]:
 
 
 def labels_for(nodes: list[Node], names: dict[str, Tensor] | None) -> dict[Node, str]:
+    return labelled(nodes, {x.node: name for name, x in (names or {}).items() if x.node})
+
+
+def labelled(nodes: list[Node], names: dict[Node, str]) -> dict[Node, str]:
     """The names given, and for the rest the op with a count in forward order: add, add2."""
-    labels = {x.node: name for name, x in (names or {}).items() if x.node}
+    labels = dict(names)
     seen: Counter[str] = Counter()
     for node in reversed(nodes):
         if node not in labels:

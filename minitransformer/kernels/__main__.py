@@ -1,10 +1,11 @@
 """Record today's source as the one that the kernels match: python -m minitransformer.kernels
 
-Run it after changing the plain code and its twins together. The tests then compare the two again.
+Run it after changing the plain code and its kernels together. The tests then compare the two again.
 """
 
 import json
+from pathlib import Path
 
-from .guard import PROVEN, WATCHED, digest_of
+from .edits import PROVEN, digests
 
-PROVEN.write_text(json.dumps({name: digest_of(name) for name in WATCHED}, indent=2) + "\n", "utf-8")
+Path(str(PROVEN)).write_text(json.dumps(digests(), indent=2) + "\n", "utf-8")

@@ -1,4 +1,4 @@
-"""Twins of a layer's `forward`, for either device."""
+"""Kernels for a layer's `forward`, for either device."""
 
 import functools
 from typing import Any
@@ -10,12 +10,11 @@ from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply
 from ..nn import checks, llama, rules
 from ..nn import functional as F
-from ..nn.pattern import is_watched
+from ..nn.attention import is_watched
+from ..nn.module import is_built_in
 from ..support.backend import Array, on_device_of
-from ..support.slots import replaceable
 from . import cpu
 from .cpu.common import supported
-from .guard import is_stock
 
 
 def linear_layer(layer: nn.Linear, x: Any) -> Any:
@@ -38,9 +37,9 @@ def packed_attention(
     """One product makes Q, K and V side by side, and a kernel reads the heads where they lie."""
     is_grouped, d = type(layer) is llama.GroupedAttention, layer.embed_dim
     is_usual = key is None and value is None and getattr(mask, "positions", None) is None
-    if not is_stock(layer) or is_watched(layer.pattern) or not isinstance(cache, nn.Cache | None):
+    if not is_built_in(layer) or is_watched(layer.pattern):
         return NotImplemented
-    if is_grouped and not is_usual:
+    if (is_grouped and not is_usual) or not isinstance(cache, nn.Cache | None):
         return NotImplemented
     if key is None and value is None and type(query) is Tensor and query.shape[2:] == (d,):
         key = value = query
@@ -95,7 +94,6 @@ def attend_to_cache(layer: Any, qkv: Tensor, mask: Any, cache: nn.Cache, options
     return Tensor(rules.merge_heads(apply(rules.attention, q, k, v, mask=mask, **options).data))
 
 
-@replaceable
 def multi_head_attention(
     *packed: Array, heads: int, mask: nn.Mask, rate: float, seed: int
 ) -> Result:

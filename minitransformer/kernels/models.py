@@ -1,18 +1,23 @@
-"""Twins that do without most of the logits, which are by far a model's largest array."""
+"""Kernels that do without most of the logits, which are by far a model's largest array."""
 
 from typing import Any
 
+import numpy as np
+
 from ..autograd.tensor import Tensor, apply
-from ..decoding.prompts import PromptDecoder
+from ..decoding.prompts import NOTHING, PromptDecoder
+from ..decoding.scoring import of_targets
+from ..decoding.shortcuts import LOGITS
 from ..models.language import only_counted
 from ..nn import checks
 from ..nn import functional as F
 from ..nn.layers import Linear
-from ..nn.losses import SmoothedTarget
-from ..support.modes import temporarily
+from ..nn.module import is_built_in
+from ..nn.rules import SmoothedTarget
 from . import cpu
 from .cpu.common import supported
-from .guard import allows_twins, can_skip, is_stock, trusted
+
+FEWEST_ROWS = 64  # or reading the generator's weights would take most of the time
 
 
 def translation_loss(
@@ -33,18 +38,9 @@ def language_loss(
     return loss_of(states, model.generator, targets, smoothing, None)
 
 
-def output_in_two_steps(model: Any, *ids: Any) -> tuple[Tensor, Any]:
-    """`model(*ids)` as states, and a function that turns any of their rows into logits."""
-    if not (allows_twins() and has_a_plain_generator(model)):
-        return model(*ids), lambda logits: logits
-    if len(ids) == 1:
-        return model.final_states(ids[0], None, None), model.generator
-    return model.decode(ids[1], model.encode(ids[0]), ids[0]), model.generator
-
-
 def has_a_plain_generator(model: Any) -> bool:
     generator: Any = getattr(model, "generator", None)
-    return type(generator) is Linear and generator.bias is None and can_skip(model, generator)
+    return type(generator) is Linear and generator.bias is None and is_built_in(model, generator)
 
 
 def loss_of(
@@ -55,16 +51,30 @@ def loss_of(
     fits = supported(x.data, weight.data) and x.shape[-1:] == weight.shape[1:]
     if not (kernel and fits and (ids != pad_id).any()):
         return F.label_smoothed_kl(generator(x), targets, smoothing, pad_id)
-    target = SmoothedTarget(ids, len(weight), smoothing, pad_id)
+    target = SmoothedTarget(ids, len(weight), checks.rate("smoothing", smoothing), pad_id)
     return apply(kernel, x.reshape(-1, x.shape[-1]), weight, target=target, frozen=not weight.node)
 
 
 def last_logits(decoder: PromptDecoder) -> Any:
     """Only the last position of a prompt needs its logits."""
     model = decoder.model
-    if not (is_stock(decoder) and has_a_plain_generator(model)):
+    if not (type(decoder) is PromptDecoder and has_a_plain_generator(model)):
         return NotImplemented
-    ids, options = decoder.inputs()
-    # Where no code of the user's can run, one look at the guard serves the whole step.
-    with temporarily(trusted, can_skip(*decoder.modules)):
-        return model.generator(model.final_states(ids, options.get("real"), decoder.cache)[:, -1])
+    ids = decoder.to_read()
+    real = ids != NOTHING if NOTHING in ids else None
+    return model.generator(model.final_states(np.maximum(ids, 0), real, decoder.cache)[:, -1])
+
+
+def log_probabilities(model: Any, inputs: list[np.ndarray], targets: np.ndarray) -> Any:
+    """All the states at once, and then their logits a few rows at a time."""
+    if not has_a_plain_generator(model):
+        return NotImplemented
+    if len(inputs) == 1:
+        states = model.final_states(inputs[0], None, None)
+    else:
+        states = model.decode(inputs[1], model.encode(inputs[0]), inputs[0])
+    rows, ids = states.reshape(targets.size, -1), targets.ravel()
+    size = max(LOGITS // model.config.vocab_size, FEWEST_ROWS)
+    spans = (slice(start, start + size) for start in range(0, len(ids), size))
+    found = [of_targets(model.generator(rows[x]), ids[x]) for x in spans]
+    return np.concatenate(found).reshape(targets.shape)

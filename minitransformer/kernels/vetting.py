@@ -20,10 +20,12 @@ from ..autograd.tensor import Tensor, apply, tensor
 from ..nn import functional as F
 from ..support import backend, packing, streams
 from ..support.errors import log_note
+from ..support.modes import temporarily
+from ..support.slots import offered
 from . import cuda
 from .cuda import launch
-from .guard import use_kernels
 from .layers import multi_head_attention
+from .switch import AT_ONCE
 
 ALL_AGREE = "all agree"
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
@@ -63,7 +65,7 @@ def results(name: str, device: str, dtype: Any) -> list[np.ndarray]:
     """A case's value and gradients. Its inputs are eighths, which every dtype holds exactly."""
     (f, *shapes), rng = CASES[name], np.random.default_rng(0)
     inputs = [tensor(rng.integers(-12, 13, shape) / 8, True, dtype, device) for shape in shapes]
-    with use_kernels(device != "cpu"), streams.using(0):
+    with temporarily(offered, {} if device == "cpu" else AT_ONCE), streams.using(0):
         if (value := f(*inputs)).requires_grad:
             value.backward(rng.integers(1, 13, value.shape) / 8)
     arrays = [value.data, *(x.grad for x in inputs if x.grad is not None)]

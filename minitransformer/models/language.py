@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import checks, masks, positions
+from ..nn import bands, checks, masks, positions
 from ..nn import functional as F
 from ..nn.llama import Gated, GroupedAttention
 from ..support.slots import replaceable
@@ -44,9 +44,10 @@ class LanguageModel(nn.Module):
         seen = cache.extend(self, Tensor(real), axis=1)[0].data if cache else real  # (batch, keys)
         start = seen.shape[1] - ids.shape[1]
         x = self.embed(ids, positions.token_positions(seen)[:, start:])  # (batch, length, d_model)
-        causal = nn.Mask(None, self.config.window, after=0, offset=start)
-        if not seen.all():
-            causal = masks.self_attention_mask(seen, self.config.window, True, start)
+        visible = None if seen.all() else seen[:, None, None]
+        causal = nn.Mask(visible, self.config.window, after=0, offset=start)
+        if visible is not None and masks.has_gaps(seen):
+            causal = bands.across_gaps(seen, self.config.window, True, start)
         for layer in self.layers:
             x = layer(x, causal, cache=cache)
         return self.norm(x) if self.norm else x

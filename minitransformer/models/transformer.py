@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import checks, masks, positions
+from ..nn import bands, checks, masks, positions
 from ..nn import functional as F
 from ..nn.module import initialise
 from ..support.backend import Array, on_device_of
@@ -85,7 +85,10 @@ class Transformer(nn.Module):
 
     def self_attention_mask(self, ids: Any, causal: bool, start: int = 0) -> nn.Mask:
         real = masks.padding_mask(checks.batch_of_ids(ids), self.config.pad_id)[:, 0, 0]
-        mask = masks.self_attention_mask(real, self.config.window, causal, start)
+        window = self.config.window
+        mask = nn.Mask(real[:, None, None], window, after=0 if causal else window, offset=start)
+        if masks.has_gaps(real):
+            mask = bands.across_gaps(real, window, causal, start)
         return replace(mask, array=on_device_of(self.tgt_embedding.weight, mask.array))
 
     def not_padding(self, ids: Any) -> Array:

@@ -1,17 +1,17 @@
 """Multi-head attention (section 3.2.2 of the paper)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..autograd.tensor import Tensor
+from ..autograd.tensor import Tensor, apply
 from ..support.slots import replaceable
 from . import checks, rules
 from . import functional as F
 from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
-from .module import Module, initialise
-from .pattern import Pattern, is_watched
+from .module import Module, initialise, is_built_in
 
 Q, K, V = range(3)
 
@@ -56,29 +56,49 @@ class MultiheadAttention(Module):
         cache: Cache | None = None,
     ) -> Tensor:
         """(batch, queries, d_model). `key` defaults to `query`, and `value` to `key`."""
-        query, key, value = checks.attention_inputs(query, key, value, self.embed_dim)
         checks.cache(cache)
-        q = self.project(query, Q)  # (batch, heads, queries, d_k)
-        if cache is None:
-            k, v = self.project(key, K), self.project(value, V)  # (batch, heads, keys, d_k)
-        elif key is query:  # self-attention: the keys grow with each new token
-            k, v = cache.extend(self, self.project(key, K), self.project(value, V))
-        else:  # the decoder looking at the encoder, whose keys stay the same
-            k, v = cache.once(self, lambda: (self.project(key, K), self.project(value, V)))
-        return self.attend(q, k, v, mask)
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Any) -> Tensor:
-        """Attention in each head. Then the heads are put side by side, and projected."""
+        query, key, value = checks.attention_inputs(query, key, value, self.embed_dim)
+        q, k, v = self.heads_of(query, key, value, mask, cache)  # (batch, heads, length, d_k)
         mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
-        rate = self.dropout * self.training
-        if is_watched(self.pattern):
-            heads = F.dropout(self.pattern(F.weights_in_graph(q, k, mask)), rate) @ v
+        if isinstance(mask.array, Tensor) or is_watched(self.pattern):
+            heads = self.attend_step_by_step(q, k, v, mask)
         else:
-            heads = F.scaled_dot_product_attention(q, k, v, mask, rate)
+            dropout = F.dropout_options(self.dropout, self.training)
+            heads = apply(rules.attention, q, k, v, mask=mask, **dropout)
         return self.out_proj(rules.merge_heads(heads))
+
+    def heads_of(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Any, cache: Cache | None
+    ) -> Sequence[Tensor]:
+        """Q, K and V. Only a subclass with rotary positions has a use for the mask."""
+        q = self.project(query, Q)
+        if cache is None:
+            return q, self.project(key, K), self.project(value, V)
+        if key is query:  # self-attention: the keys grow with each new token
+            return q, *cache.extend(self, self.project(key, K), self.project(value, V))
+        # The decoder looks at the encoder, whose keys stay the same.
+        return q, *cache.once(self, lambda: (self.project(key, K), self.project(value, V)))
 
     def project(self, x: Tensor, part: int) -> Tensor:
         """x times the weights for Q, K or V, split into heads."""
         rows, bias = slice(part * self.embed_dim, (part + 1) * self.embed_dim), self.in_proj_bias
         y = F.linear(x, self.in_proj_weight[rows], None if bias is None else bias[rows])
         return rules.split_heads(y, self.num_heads)
+
+    def attend_step_by_step(self, q: Tensor, k: Tensor, v: Tensor, mask: Any) -> Tensor:
+        """The rule keeps its weights to itself. A hook, or a mask that learns, needs a Tensor."""
+        weights = F.weights_in_graph(q, k, mask)
+        weights = self.pattern(weights) if is_watched(self.pattern) else weights
+        return F.dropout(weights, self.dropout, self.training) @ v
+
+
+class Pattern(Module):
+    """The place for a hook. Attention's weights pass through it: (batch, heads, queries, keys)."""
+
+    def forward(self, weights: Tensor) -> Tensor:
+        return weights
+
+
+def is_watched(pattern: Any) -> bool:
+    """Whether it has a hook, or is a module of the program's own."""
+    return isinstance(pattern, Module) and not (type(pattern) is Pattern and is_built_in(pattern))

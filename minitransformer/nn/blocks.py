@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..autograd.tensor import Tensor
@@ -72,7 +73,7 @@ class TransformerEncoderLayer(Layer):
     """Self-attention, then the feed-forward network."""
 
     def forward(self, x: Any, mask: Any = None, cache: Cache | None = None) -> Tensor:
-        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, cache=cache), self.norm1)
+        x = self.residual(x, partial(self.self_attn, mask=mask, cache=cache), self.norm1)
         return self.residual(x, self.feed_forward, self.norm2)
 
 
@@ -89,7 +90,7 @@ class TransformerDecoderLayer(Layer):
         memory_mask: Any = None,
         cache: Cache | None = None,
     ) -> Tensor:
-        x = self.residual(x, lambda x: self.self_attn(x, mask=mask, cache=cache), self.norm1)
+        x = self.residual(x, partial(self.self_attn, mask=mask, cache=cache), self.norm1)
         x = self.residual(
             x, lambda x: self.multihead_attn(x, memory, mask=memory_mask, cache=cache), self.norm2
         )

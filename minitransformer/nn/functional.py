@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..autograd.functions import where
+from ..autograd.mistakes import with_pointers
 from ..autograd.tensor import Axis, Tensor, apply, axes_of
-from ..autograd.torch_hints import with_pointers
 from ..support import backend, streams
 from ..support.backend import narrow, widen
 from . import checks, rules
-from .losses import binary_cross_entropy_with_logits, cross_entropy, label_smoothed_kl, mse_loss
+from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
 __all__ = [
     "binary_cross_entropy_with_logits",
@@ -165,6 +165,21 @@ def scaled_dot_product_attention(
     if isinstance(mask.array, Tensor):  # it needs a gradient, so its sum must be in the graph
         return dropout(weights_in_graph(q, k, mask), dropout_p) @ v
     return apply(rules.attention, q, k, v, mask=mask, **dropout_options(dropout_p))
+
+
+def label_smoothed_kl(
+    logits: Any, targets: Any, smoothing: float = 0.1, pad_id: int | None = 0
+) -> Tensor:
+    """Mean KL(smoothed target ‖ prediction) over the targets that are not padding.
+
+    Give `pad_id=None` where no class stands for padding.
+    """
+    (logits,) = checks.floats("label_smoothed_kl", logits)
+    checks.shape("label_smoothed_kl: the logits", logits, "...", "vocabulary")
+    size = logits.shape[-1]
+    ids, smoothing = checks.targets(targets, logits.shape), checks.rate("smoothing", smoothing)
+    target = rules.SmoothedTarget(ids, size, smoothing, pad_id)
+    return apply(rules.label_smoothed_kl, logits.reshape(-1, size), target=target)
 
 
 def weights_in_graph(q: Tensor, k: Tensor, mask: Any) -> Tensor:

@@ -1,11 +1,11 @@
 """A hook, as a module keeps it. The arguments and results are PyTorch's."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 from ..autograd.tensor import Tensor
 from ..autograd.trees import leaves_of
+from ..support.errors import InputError
 from .checks import expect
 
 Hook = Callable[..., Any]
@@ -45,7 +45,7 @@ class Handle:
         changed = self.hook(*arguments)
         if changed is None and any(x.was_rebound for x in tensors):
             problem = "in a hook, `out *= y` makes a new Tensor and leaves the old one as it was"
-            warnings.warn(f"{problem}; write `return out * y`", stacklevel=4)
+            raise InputError(f"{problem}; write `return out * y`")
         return changed
 
     def remove(self) -> None:

@@ -1,5 +1,6 @@
 """What Llama changed in a layer: a gated activation, rotary positions, and shared keys."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,6 @@ from ..autograd.functions.shapes import split
 from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply
 from ..support.backend import Array, on_device_of
-from ..support.half import in_float32
-from ..support.slots import replaceable
 from . import checks, rules
 from . import functional as F
 from .attention import MultiheadAttention
@@ -18,8 +17,6 @@ from .layers import fill, xavier_uniform, zeros
 from .module import Module, initialise
 
 
-@replaceable
-@in_float32
 def gated(x: Array, *, kind: str) -> Result:
     """y = f(a)·b, for x's two halves. By the product rule, da is f's pullback of dy·b."""
     half = x.shape[-1] // 2
@@ -27,8 +24,6 @@ def gated(x: Array, *, kind: str) -> Result:
     return gate * b, lambda grad: (np.concatenate([*pull_gate(grad * b), grad * gate], axis=-1),)
 
 
-@replaceable
-@in_float32
 def rotate(x: Array, *, cos: Array, sin: Array, d_k: int) -> Result:
     """Turn each pair (u, v) to (u·cos − v·sin, v·cos + u·sin). `sin` holds the signs.
 
@@ -82,18 +77,10 @@ class GroupedAttention(MultiheadAttention):
         d, width = self.embed_dim, self.kv_heads * self.d_k
         fill(self.in_proj_weight, np.concatenate([xavier_uniform(n, d) for n in (d, width, width)]))
 
-    @replaceable
-    def forward(
-        self,
-        query: Any,
-        key: Any = None,
-        value: Any = None,
-        mask: Any = None,
-        cache: Cache | None = None,
-    ) -> Tensor:
-        is_self = all(x is None or x is query for x in (key, value))
-        checks.expect(is_self, "GroupedAttention is only self-attention")
-        checks.cache(cache)
+    def heads_of(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Any, cache: Cache | None
+    ) -> Sequence[Tensor]:
+        checks.expect(key is query is value, "GroupedAttention is only self-attention")
         qkv = F.linear(query, self.in_proj_weight, self.in_proj_bias)
         every_head = rules.split_heads(qkv, self.num_heads + 2 * self.kv_heads)
         q, k, v = split(every_head, [self.num_heads, self.num_heads + self.kv_heads], axis=1)
@@ -106,7 +93,7 @@ class GroupedAttention(MultiheadAttention):
             q, k = (apply(rotate, x, cos=cos, sin=sin, d_k=self.d_k) for x in (q, k))
         if cache:
             k, v = cache.extend(self, k, v)
-        return self.attend(q, self.for_every_head(k), self.for_every_head(v), mask)
+        return q, self.for_every_head(k), self.for_every_head(v)
 
     def tokens_in(self, cache: Cache | None) -> int:
         return cache.past[self][0].shape[-2] if cache and self in cache.past else 0

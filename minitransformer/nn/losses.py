@@ -1,79 +1,17 @@
-"""The losses. The paper's is the first (section 5.4), and the others have PyTorch's values."""
+"""The losses that the paper does not use. They have PyTorch's values."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
+from ..autograd.mistakes import with_pointers
 from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply, operands, raw
-from ..autograd.torch_hints import with_pointers
 from ..support import backend
 from ..support.backend import Array, narrow, on_device_of, widen
 from ..support.errors import InputError
-from ..support.slots import replaceable
 from . import checks, rules
-
-
-def label_smoothed_kl(
-    logits: Any, targets: Any, smoothing: float = 0.1, pad_id: int | None = 0
-) -> Tensor:
-    """Mean KL(smoothed target ‖ prediction) over the targets that are not padding.
-
-    Give `pad_id=None` where no class stands for padding.
-    """
-    (logits,) = checks.floats("label_smoothed_kl", logits)
-    checks.shape("label_smoothed_kl: the logits", logits, "...", "vocabulary")
-    size = logits.shape[-1]
-    target = SmoothedTarget(checks.targets(targets, logits.shape), size, smoothing, pad_id)
-    return apply(rules.label_smoothed_kl, logits.reshape(-1, size), target=target)
-
-
-class SmoothedTarget:
-    """1 − ε for the right token, 0 for padding, and ε shared evenly among the others."""
-
-    def __init__(self, ids: np.ndarray, vocab_size: int, smoothing: float, pad_id: int | None):
-        smoothing = checks.rate("smoothing", smoothing)
-        others = vocab_size - (1 if pad_id is None else 2)
-        if not 0 <= (pad_id or 0) < vocab_size:
-            raise InputError(f"pad_id {pad_id} is not among {vocab_size} ids")
-        if smoothing and others < 1:
-            raise InputError(f"a vocabulary of {vocab_size} has no token to smooth towards")
-        self.ids = ids  # (tokens,), on the host
-        self.pad_id = -1 if pad_id is None else pad_id
-        self.right = 1 - smoothing
-        self.wrong = smoothing / others if smoothing else 0.0
-        self.entropy = -x_log_x(self.right) - others * x_log_x(self.wrong)
-        self.tokens = max(int((ids != self.pad_id).sum()), 1)  # what the mean divides by
-
-    def dot(self, log_p: Array) -> Array:
-        """Σ t·log p for each row. t takes only two values besides 0, so this has a closed form."""
-        rows = on_device_of(log_p, np.arange(len(self.ids)))
-        total = (self.right - self.wrong) * log_p[rows, on_device_of(log_p, self.ids)]
-        if self.wrong:
-            all_but_padding = np.where(self.columns(log_p) == self.pad_id, 0, log_p)
-            total = total + self.wrong * all_but_padding.sum(axis=-1)
-        return total
-
-    def subtracted_from(self, p: Array) -> Array:
-        """p − t."""
-        columns = self.columns(p)
-        others = np.where(columns == self.pad_id, p, p - self.wrong)
-        return np.where(columns == on_device_of(p, self.ids)[:, None], p - self.right, others)
-
-    def without_padding(self, rows: Array) -> Array:
-        """Zero the rows whose target is padding. Multiplying by 0 would let a NaN through."""
-        real = (self.ids != self.pad_id).reshape(-1, *[1] * (rows.ndim - 1))
-        return np.where(on_device_of(rows, real), rows, 0)
-
-    @staticmethod
-    def columns(like: Array) -> Array:
-        return on_device_of(like, np.arange(like.shape[-1]))
-
-
-def x_log_x(x: float) -> float:
-    return x * math.log(x) if x else 0.0
 
 
 @with_pointers
@@ -111,7 +49,6 @@ def cross_entropy(
     return narrow(loss if count else loss + math.nan, logits)  # PyTorch's mean of nothing
 
 
-@replaceable
 def weighted_cross_entropy(
     logits: Array, *, ids: Array, weights: Array, smoothing: float, summed: bool
 ) -> Result:
@@ -137,9 +74,12 @@ def weighted_cross_entropy(
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The squared difference."""
     (x,) = checks.floats("mse_loss", input)
-    if (target := as_target(widen(x), target)).shape != x.shape:
-        message = f"mse_loss is broadcasting a target of shape {target.shape} with {x.shape}"
-        warnings.warn(f"{message}, which is rarely meant", stacklevel=2)
+    target = as_target(widen(x), target)
+    if target.shape not in (x.shape, ()) and not target.size == x.size == 1:
+        raise InputError(
+            f"mse_loss would broadcast an input of shape {x.shape} against a target of shape "
+            f"{target.shape}; give both one shape, as with target.reshape(input.shape)"
+        )
     difference = widen(x) - target
     return narrow(reduced(difference * difference, reduction), x)
 

@@ -8,8 +8,6 @@ import numpy as np
 from ..autograd.tensor import raw
 from ..support import backend
 from ..support.backend import Array
-from ..support.errors import InputError
-from .positions import token_positions
 
 ALL = slice(None)
 
@@ -23,14 +21,6 @@ def padding_mask(ids: Any, pad_id: int = 0) -> Array:
 def causal_mask(length: int) -> np.ndarray:
     """(queries, keys): each position sees itself and what came before."""
     return np.tri(length, dtype=bool)
-
-
-def sliding_window_mask(length: int, window: int, causal: bool = False) -> np.ndarray:
-    """(queries, keys): each position sees itself and `window` positions to each side."""
-    if window < 0:
-        raise InputError(f"window must not be negative, but is {window}")
-    band, everything = Mask(before=window, after=0 if causal else window), slice(0, length)
-    return band.bias(everything, everything, np.zeros(0)) == 0
 
 
 @dataclass(frozen=True)
@@ -76,15 +66,6 @@ def keys_up_to(shift: int, queries: slice, keys: slice) -> np.ndarray:
     return whole[top : top + rows, left : left + columns]
 
 
-def self_attention_mask(real: np.ndarray, window: int | None, causal: bool, start: int = 0) -> Mask:
-    """For the tokens from `start` on, of those that `real` (batch, keys) tells from padding."""
-    visible, after = real[:, None, None, :], 0 if causal else window
-    if not (real[:, 1:] & ~real[:, :-1] & (real.cumsum(axis=1)[:, :-1] > 0)).any():
-        return Mask(visible, window, after, start)
-    # Padding lies between tokens, as after a padded prompt. So columns do not measure distance.
-    positions = token_positions(real) + real.argmax(axis=1)[:, None]  # as if it were taken out
-    if window is not None:
-        visible = visible & (
-            abs(positions[:, None, start:, None] - positions[:, None, None]) <= window
-        )
-    return Mask(visible, None, 0 if causal else None, start, positions)
+def has_gaps(real: np.ndarray) -> bool:
+    """Whether padding lies between the tokens of a row, which bands.py then deals with."""
+    return bool((real[:, 1:] & ~real[:, :-1] & (real.cumsum(axis=1)[:, :-1] > 0)).any())

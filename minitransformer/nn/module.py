@@ -13,6 +13,7 @@ from ..autograd.tensor import Tensor, no_grad, raw, tensor
 from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
+from ..support.modes import temporarily
 from . import checks
 from .hooks import Handle, Hook
 
@@ -21,12 +22,16 @@ Out = TypeVar("Out", covariant=True)
 
 # Weights that are about to be replaced are not drawn, and zeros take no memory until written.
 about_to_load = ContextVar("about_to_load", default=False)
+# The modules whose `train` is running, since a child may refer to its parent.
+being_switched: ContextVar[tuple[int, ...]] = ContextVar("being_switched", default=())
+PACKAGE = __name__.partition(".")[0]
 
 
 class Parameter(Tensor):
     """A Tensor that a Module trains and saves."""
 
     is_parameter = True
+    name = ""  # for messages: the longest name by which a module has listed it
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(tensor(raw(data), device=backend.device_of(data)).data, requires_grad)
@@ -81,7 +86,10 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Each parameter once. A tied one goes by its first name."""
-        return first_names(self.members(), Parameter)
+        named = first_names(self.members(), Parameter)
+        for name, parameter in named:
+            parameter.name = max(parameter.name, name, key=len)
+        return named
 
     def parameters(self) -> list[Parameter]:
         return [parameter for _, parameter in self.named_parameters()]
@@ -97,8 +105,12 @@ class Module:
         return self
 
     def train(self, mode: bool = True) -> Self:
-        for module in self.modules():
-            module.training = mode
+        """Each child's own `train` is called, since it may do more, or stay as it is."""
+        self.training = mode
+        with temporarily(being_switched, (*being_switched.get(), id(self))):
+            for _, child in walk("", self, being_switched.get(), deep=False):
+                if isinstance(child, Module):
+                    child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -226,7 +238,9 @@ def initialise(module: Module) -> None:
         module.reset_parameters()
 
 
-def walk(prefix: str, holder: Any, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+def walk(
+    prefix: str, holder: Any, above: tuple[int, ...], deep: bool = True
+) -> Iterator[tuple[str, Any]]:
     """`above` is the way here, so that modules that refer to each other lead nowhere twice."""
     items = vars(holder) if isinstance(holder, Module) else holder
     above = (*above, id(holder))
@@ -235,8 +249,8 @@ def walk(prefix: str, holder: Any, above: tuple[int, ...]) -> Iterator[tuple[str
             continue
         if isinstance(item, Parameter | Module):
             yield f"{prefix}{key}", item
-        if isinstance(item, Module | list | tuple | dict):
-            yield from walk(f"{prefix}{key}.", item, above)
+        if isinstance(item, list | tuple | dict) or (deep and isinstance(item, Module)):
+            yield from walk(f"{prefix}{key}.", item, above, deep)
 
 
 def first_names(members: Iterator[tuple[str, Any]], kind: type) -> list[tuple[str, Any]]:
@@ -259,3 +273,21 @@ def evaluating(modules: list[Module]) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def is_built_in(*modules: Any) -> bool:
+    """Whether each is exactly one of our classes, and has no hook or function of the program's.
+
+    Only such a module may be given a shortcut that it has not asked for.
+    """
+    return all(
+        type(x).__module__.startswith((f"{PACKAGE}.nn.", f"{PACKAGE}.models."))
+        and is_ours(x.forward)
+        and not (x.forward_hooks or x.forward_pre_hooks)
+        and all(isinstance(each, Module) for each in filter(callable, vars(x).values()))
+        for x in modules
+    )
+
+
+def is_ours(function: Any) -> bool:
+    return getattr(function, "__globals__", {}).get("__name__", "").startswith(f"{PACKAGE}.")

@@ -18,5 +18,6 @@ def sinusoids(positions: np.ndarray, d_model: int) -> np.ndarray:
 def token_positions(real: np.ndarray) -> np.ndarray:
     """Each token's position, which is the number of real ones before it: (batch or 1, length)."""
     columns = np.arange(real.shape[1])
-    positions = np.where(real, real.cumsum(axis=1) - 1, columns - real.argmax(axis=1)[:, None])
+    so_far = real.cumsum(axis=1)
+    positions = np.where(real, so_far - 1, columns - (so_far == 0).sum(axis=1, keepdims=True))
     return columns[None] if (positions == columns).all() else np.maximum(positions, 0)

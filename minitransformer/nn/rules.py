@@ -3,31 +3,21 @@
 The engine could derive these from the primitives, and the tests check that it agrees.
 A hand-derived pullback is shorter, keeps fewer arrays, and shows why the gradient is what
 it is. In the docstrings, dx is the gradient of the loss with respect to x.
-
-You can read past two decorators. `@replaceable` lets kernels/ offer a faster twin of a rule,
-and `@in_float32` widens 16-bit inputs.
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..autograd import rules
 from ..autograd.rules import Result
 from ..support import streams
-from ..support.backend import Array, device_of, scatter_add, widen
-from ..support.half import in_float32
-from ..support.slots import replaceable
+from ..support.backend import Array, device_of, namespace, on_device_of, scatter_add
+from ..support.errors import InputError
 from .activations import gelu, gelu_tanh, silu
 from .masks import Mask
 
-if TYPE_CHECKING:
-    from .losses import SmoothedTarget
 
-
-@replaceable
-@in_float32
 def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     """y = x·Wᵀ + b, so dx = dy·W and dW = dyᵀ·x. Every token shares b, so db = Σ dy."""
     shape = x.shape
@@ -41,7 +31,6 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     return y.reshape(*shape[:-1], len(weight)), pullback
 
 
-@replaceable
 def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
     """y = W[ids]. Each row of W collects the gradient of every place that read it."""
 
@@ -53,7 +42,6 @@ def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
     return weight[ids], pullback
 
 
-@in_float32
 def softmax(x: Array, *, axis: int) -> Result:
     """pᵢ = exp(xᵢ) / Σ exp(xⱼ). As ∂pᵢ/∂xⱼ = pᵢ(δᵢⱼ − pⱼ), dx = p·(dp − Σ p·dp)."""
     exps = np.exp(x - x.max(axis=axis, keepdims=True))  # the shift cancels, and stops overflow
@@ -66,7 +54,6 @@ def through_softmax(p: Array, dp: Array, axis: int = -1) -> Array:
     return p * (dp - (p * dp).sum(axis=axis, keepdims=True))
 
 
-@in_float32
 def log_softmax(x: Array, *, axis: int) -> Result:
     """yᵢ = xᵢ − log Σ exp(xⱼ). As ∂yᵢ/∂xⱼ = δᵢⱼ − pⱼ, dx = dy − p·Σ dy."""
     shifted = x - x.max(axis=axis, keepdims=True)
@@ -74,8 +61,6 @@ def log_softmax(x: Array, *, axis: int) -> Result:
     return y, lambda grad: (grad - np.exp(y) * grad.sum(axis=axis, keepdims=True),)
 
 
-@replaceable
-@in_float32
 def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
     """y = n·w + b, where n = (x − μ) / σ and σ = √(variance + ε).
 
@@ -95,8 +80,6 @@ def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
     return n * weight + bias, pullback
 
 
-@replaceable
-@in_float32
 def rms_norm(x: Array, weight: Array, *, eps: float) -> Result:
     """y = n·w, where n = x / r and r = √(mean(x²) + ε): LayerNorm with no mean and no bias.
 
@@ -112,8 +95,6 @@ def rms_norm(x: Array, weight: Array, *, eps: float) -> Result:
     return n * weight, pullback
 
 
-@replaceable
-@in_float32
 def dropout(x: Array, *, rate: float, seed: int) -> Result:
     """y = x·keep / (1 − rate). The gradient passes through the same mask."""
     if rate == 0:
@@ -122,8 +103,6 @@ def dropout(x: Array, *, rate: float, seed: int) -> Result:
     return x * keep * scale, lambda grad: (np.where(keep, grad, 0) * scale,)
 
 
-@replaceable
-@in_float32
 def add_dropout(x: Array, y: Array, *, rate: float, seed: int) -> Result:
     """The residual connection, x + dropout(y). The gradient reaches x untouched."""
     dropped, pullback = dropout(y, rate=rate, seed=seed)
@@ -133,8 +112,6 @@ def add_dropout(x: Array, y: Array, *, rate: float, seed: int) -> Result:
 ACTIVATIONS = {"relu": rules.relu, "gelu_tanh": gelu_tanh, "gelu": gelu, "silu": silu}
 
 
-@replaceable
-@in_float32
 def activation(x: Array, *, kind: str, rate: float, seed: int) -> Result:
     """dropout(f(x)). Pullbacks compose in the opposite order: that is the chain rule."""
     active, pull_active = ACTIVATIONS[kind](x)
@@ -156,8 +133,6 @@ def softmax_or_zeros(scores: Array) -> Array:
     return np.where(blind, 0, p)
 
 
-@replaceable
-@in_float32
 def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: int) -> Result:
     """O = P·V, where P = softmax(S) and S = Q·Kᵀ/√d_k + mask.
 
@@ -178,7 +153,6 @@ def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: in
     return dropped @ v, pullback
 
 
-@in_float32
 def masked_softmax(scores: Array) -> Result:
     """The softmax of attention by itself, for a mask that needs a gradient."""
     p = softmax_or_zeros(scores)
@@ -195,14 +169,59 @@ def merge_heads(x: Array) -> Array:
     return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], x.shape[1] * x.shape[3])
 
 
-@replaceable
-def label_smoothed_kl(logits: Array, *, target: "SmoothedTarget") -> Result:
+class SmoothedTarget:
+    """t is 1 − ε for the right token and 0 for padding, and the others share ε evenly."""
+
+    def __init__(self, ids: np.ndarray, vocab_size: int, smoothing: float, pad_id: int | None):
+        others = vocab_size - (1 if pad_id is None else 2)
+        if not 0 <= (pad_id or 0) < vocab_size:
+            raise InputError(f"pad_id {pad_id} is not among {vocab_size} ids")
+        if smoothing and others < 1:
+            raise InputError(f"a vocabulary of {vocab_size} has no token to smooth towards")
+        self.ids = ids  # (tokens,), on the host
+        self.pad_id = -1 if pad_id is None else pad_id
+        self.right = 1 - smoothing
+        self.wrong = smoothing / others if smoothing else 0.0
+        self.entropy = -x_log_x(self.right) - others * x_log_x(self.wrong)
+        self.tokens = max(int((ids != self.pad_id).sum()), 1)  # what the mean divides by
+
+    def dot(self, log_p: Array) -> Array:
+        """Σ t·log p for each row. t takes only two values besides 0, so this has a closed form."""
+        total = (self.right - self.wrong) * log_p[self.right_places(log_p)]
+        if self.wrong:
+            before, after = log_p[:, : max(self.pad_id, 0)], log_p[:, self.pad_id + 1 :]
+            total = total + self.wrong * (before.sum(axis=-1) + after.sum(axis=-1))
+        return total
+
+    def subtracted_from(self, p: Array) -> Array:
+        """p − t."""
+        minus_t = namespace(device_of(p)).full(p.shape, -self.wrong, p.dtype)
+        if self.pad_id >= 0:
+            minus_t[:, self.pad_id] = 0
+        minus_t[self.right_places(p)] = -self.right
+        return p + minus_t
+
+    def without_padding(self, rows: Array) -> Array:
+        """Zero the rows whose target is padding. Multiplying by 0 would let a NaN through."""
+        real = (self.ids != self.pad_id).reshape(-1, *[1] * (rows.ndim - 1))
+        return rows if real.all() else np.where(on_device_of(rows, real), rows, 0)
+
+    def right_places(self, like: Array) -> tuple[Array, Array]:
+        """The row and the column of each right token."""
+        return on_device_of(like, np.arange(len(self.ids))), on_device_of(like, self.ids)
+
+
+def x_log_x(x: float) -> float:
+    return x * math.log(x) if x else 0.0
+
+
+def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
     """KL(t ‖ p) = Σ t·log t − Σ t·log p, averaged over the tokens that are not padding.
 
     The first sum is a constant, minus t's entropy. Since Σ t = 1, the log-softmax rule
     collapses to dlogits = p − t.
     """
-    log_p, _ = log_softmax(widen(logits), axis=-1)  # (tokens, vocabulary), in float32 or more
+    log_p, _ = log_softmax(logits, axis=-1)  # (tokens, vocabulary)
     losses = target.without_padding(-target.entropy - target.dot(log_p))  # (tokens,)
 
     def pullback(grad: Array) -> tuple[Array]:

@@ -3,10 +3,9 @@
 import functools
 from typing import TYPE_CHECKING
 
-from ..autograd.torch_hints import missing_attribute
+from ..autograd.mistakes import missing_attribute
 from .muon import Muon
 from .optimizers import SGD, Adam, AdamW, Optimizer
-from .rules import adam as adam
 from .schedules import cosine_rate, noam_rate
 
 __all__ = ["SGD", "Adam", "AdamW", "Muon", "Optimizer", "cosine_rate", "noam_rate"]

@@ -1,6 +1,5 @@
 """What an optimizer checks: its groups, a saved state, and whose gradient is not finite."""
 
-import gc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from ..autograd.tensor import Tensor, raw
 from ..nn.checks import at_least_zero, expect
-from ..nn.module import Module
 from ..support import backend
-from ..support.errors import InputError
+from ..support.errors import Diverged, InputError
 
 Rate = float | Callable[[int], float]
 Params = Iterable[Tensor] | Iterable[dict[str, Any]]
 State = dict[str, Any]  # one parameter's
+NUMBERS = int | float | np.number | np.bool_
 
 
 def groups_of(params: Params) -> dict[Tensor, dict[str, Any]]:
@@ -44,6 +43,20 @@ def check_numbers(settings: dict[str, Any]) -> None:
 
 def check_in_place(returned: Any) -> None:
     expect(returned is None, "update must change the weight in place, as in `weight -= step`")
+
+
+def flat_state(optimizer: Any) -> dict[str, np.ndarray]:
+    """What `state_dict` copies."""
+    flat = {"steps": np.array(optimizer.steps)}
+    for i, parameter in enumerate(optimizer.groups):
+        for name, value in optimizer.state.get(parameter, {}).items():
+            expect(
+                isinstance(name, str) and (backend.is_array(value) or isinstance(value, NUMBERS)),
+                f"the optimizer's state[{name!r}] cannot be saved, as it is a "
+                f"{type(value).__name__}; keep only numbers and arrays there, each under a name",
+            )
+            flat[f"{i}.{name}"] = backend.to_numpy(value)
+    return flat
 
 
 def parse_state(saved: Mapping[str, Any], optimizer: Any) -> tuple[int, dict[Tensor, State]]:
@@ -76,20 +89,13 @@ def as_kept(array: np.ndarray, parameter: Tensor) -> Any:
     return array.item() if is_number else backend.on_device_of(parameter, array.copy())
 
 
-def not_finite(parameters: list[Tensor]) -> InputError:
+def not_finite(parameters: list[Tensor]) -> Diverged:
     culprits = (
-        f"the gradient of {name_of(x)} (parameter {i}, shape {x.shape})"
+        f"the gradient of {getattr(x, 'name', '') or 'a Tensor'} (parameter {i}, shape {x.shape})"
         for i, x in enumerate(parameters)
         if x.grad is not None and not np.isfinite(x.grad).all()
     )
-    return InputError(
+    return Diverged(
         f"{next(culprits, 'the norm of the gradients')} is not finite, so no weight was changed; "
         "explain.find_nan() finds the op"
     )
-
-
-def name_of(parameter: Tensor) -> str:
-    """Its name in the outermost module. An optimizer is told of none, so this searches memory."""
-    modules = [x for x in gc.get_objects() if issubclass(type(x), Module)]
-    names = [name for module in modules for name, x in module.named_parameters() if x is parameter]
-    return max(names, key=lambda name: name.count("."), default="a Tensor")

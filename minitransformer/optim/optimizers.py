@@ -7,7 +7,7 @@ import numpy as np
 
 from ..autograd.tensor import Tensor
 from ..nn.checks import at_least_zero, expect
-from ..support.backend import Array, on_device_of, to_numpy, widen
+from ..support.backend import Array, on_device_of, widen
 from ..support.slots import replaceable
 from . import bookkeeping, rules
 from .bookkeeping import Params, Rate, State
@@ -94,11 +94,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the state. Keys such as "0.mean" count parameters in the order given."""
-        saved = {"steps": np.array(self.steps)}
-        for i, parameter in enumerate(self.groups):
-            for name, value in self.state.get(parameter, {}).items():
-                saved[f"{i}.{name}"] = to_numpy(value).copy()
-        return saved
+        return {key: x.copy() for key, x in bookkeeping.flat_state(self).items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load all of the state, or none."""

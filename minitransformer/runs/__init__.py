@@ -1,1 +1,1 @@
-"""Trained models on disk: the run folder, its settings, and what `mt.load` returns."""
+"""The run folder: its settings, its files, and its older formats."""

@@ -3,67 +3,49 @@
 A run records only the differences. So one that has none opens quietly in any later release.
 """
 
-import contextlib
 import inspect
-import json
+import textwrap
 from typing import Any
 
 from .. import nn
-from ..autograd.tensor import Tensor
-from ..kernels import guard
-from .formats import sha256
+from ..kernels.edits import digest_of, edited_files
+from ..nn.module import PACKAGE
 
-Changes = dict[str, str]  # the name of each edited file or replaced function, and a digest of it
+Changes = dict[str, str]  # a digest of each edited file, and of each class of the user's
+UNKNOWN = ""  # in place of a digest. It agrees with any
 
 
 def changes_in(model: nn.Module) -> Changes:
     """Search plays no part in what the weights learn, so it is left out."""
-    found = edited_files()
-    found |= {name: sha256(repr(outline(f)).encode())[:16] for name, f in replaced(model).items()}
-    return {name: found[name] for name in sorted(found) if not name.startswith("decoding")}
+    found = {name: x for name, x in edited_files().items() if not name.startswith("decoding/")}
+    for kind in {base for module in model.modules() for base in type(module).__mro__}:
+        methods = list(filter(inspect.isfunction, vars(kind).values()))
+        if methods and not kind.__module__.startswith(f"{PACKAGE}."):
+            found[kind.__name__] = digest_of_class(kind, methods)
+    return dict(sorted(found.items()))
 
 
-def edited_files() -> Changes:
-    with contextlib.suppress(OSError, ValueError):  # there may be no source to read
-        proven = json.loads(guard.PROVEN.read_bytes())
-        digests = {name: guard.digest_of(name) for name in guard.WATCHED}
-        return {f"{k.replace('.', '/')}.py": x for k, x in digests.items() if x != proven.get(k)}
-    return {}
-
-
-def replaced(model: nn.Module) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for owner, snapshot in guard.STOCK.items():
-        now = {name: getattr(owner, name) for name in snapshot.functions}
-        found |= {f"{snapshot.label}.{k}": f for k, f in now.items() if f != snapshot.functions[k]}
-    for name, f in nn.rules.ACTIVATIONS.items():
-        if f is not guard.ACTIVATIONS.get(name):
-            found[f"ACTIVATIONS[{name!r}]"] = f
-    # The guard has no need to watch constructors, Tensor, or a class that is not ours.
-    for kind in {base for x in model.modules() for base in type(x).__mro__} | {Tensor}:
-        for name, f in vars(kind).items():
-            if inspect.isfunction(f) and not guard.is_ours(f) and f not in found.values():
-                found[f"{kind.__name__}.{name}"] = f
-    return found
-
-
-def outline(x: Any) -> Any:
-    """A function's instructions and the constants that it reads, alike in every process."""
-    if isinstance(x, tuple):
-        return [outline(each) for each in x]
-    if inspect.iscode(x):
-        return x.co_code, x.co_names, outline(x.co_consts)
-    if not inspect.isfunction(x):
-        return x if isinstance(x, int | float | str) else getattr(x, "__name__", type(x).__name__)
-    values = [*(x.__defaults__ or ())]
-    with contextlib.suppress(ValueError):  # a variable that has no value yet
-        seen = inspect.getclosurevars(x)
-        values += [*seen.nonlocals.values(), *seen.globals.values()]
-    return outline(x.__code__), sorted(repr(v) for v in values if isinstance(v, int | float | str))
+def digest_of_class(kind: type, methods: list[Any]) -> str:
+    """Method by method, because a notebook keeps the source of a function, but not of a class."""
+    numbers = {name: x for name, x in vars(kind).items() if isinstance(x, int | float)}
+    numbers.pop("__firstlineno__", None)
+    try:
+        sources = [textwrap.dedent(inspect.getsource(method)) for method in methods]
+    except OSError:  # it was typed at Python's prompt
+        return UNKNOWN
+    return digest_of("".join(sources) + repr(numbers))
 
 
 def differences(recorded: Changes, now: Changes) -> list[str]:
-    return [name for name in recorded | now if recorded.get(name) != now.get(name)]
+    def differs(before: str | None, after: str | None) -> bool:
+        return None in (before, after) or (before != after and UNKNOWN not in (before, after))
+
+    return [name for name in recorded | now if differs(recorded.get(name), now.get(name))]
+
+
+def of_the_model(names: Any) -> list[str]:
+    """Without the files that matter only to further training."""
+    return [name for name in names if not name.startswith(("optim/", "training/"))]
 
 
 def warning(run: Any, names: list[str]) -> str:

@@ -15,28 +15,25 @@ from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn import Module
 from ..support.errors import InputError, log_note, rephrased
-from . import changed_code, files, formats, stock
+from . import built_in, changed_code, files, formats, upgrade
+from .built_in import Weights
 from .formats import FORMAT_VERSION, LANGUAGE_TASKS, OWN_TASK, Run, sha256
-from .generator import Generator
-from .stock import Weights
-from .translator import Translator
 
 LOCK = ".lock"
-VALID = "valid_"  # before the name of each validation score, in the metrics
 ELSEWHERE = "choose a new --out"
 MALFORMED = (InputError, ValueError, TypeError, KeyError, AttributeError)  # from the wrong JSON
 
 
-def stock_class(run: Run) -> type:
+def built_in_class(run: Run) -> type:
     return LanguageModel if run.task in LANGUAGE_TASKS else Transformer
 
 
 def build_model(run: Run, weights: Weights | None = None, given: Any = None) -> Any:
-    """The run's model, in the class or instance that is `given`, or else in the stock class."""
+    """The run's model, in the class or instance that is `given`, or else in the built-in class."""
     if given is not None:
-        stock.check_kind(given, Module if run.task == OWN_TASK else stock_class(run))
-    given = stock_class(run) if given is None else given
-    return stock.build(given, run.model, weights, run.training.seed)
+        built_in.check_kind(given, Module if run.task == OWN_TASK else built_in_class(run))
+    given = built_in_class(run) if given is None else given
+    return built_in.build(given, run.model, weights, run.training.seed)
 
 
 class Folder:
@@ -48,8 +45,8 @@ class Folder:
         self.metrics = self.path / "metrics.jsonl"
 
     @contextlib.contextmanager
-    def claim(self, resume: bool, note: Any = print) -> Iterator[None]:
-        """Be the only trainer here, and never write over a run or anyone's other files."""
+    def claim(self, note: Any = print) -> Iterator[None]:
+        """Be the only trainer here, and never write among anyone's other files."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder")
         created = not self.path.exists()
@@ -61,9 +58,6 @@ class Folder:
             self.path.mkdir(parents=True, exist_ok=True)
         try:
             with files.locked(self.path / LOCK, note):
-                if self.config.exists() and not resume:
-                    advice = f"continue it with train --resume, or {ELSEWHERE}"
-                    raise InputError(f"{self.path} already holds a run; {advice}")
                 yield
         finally:
             if created and set(os.listdir(self.path)) <= {LOCK}:  # nothing came of it
@@ -87,8 +81,8 @@ class Folder:
             raise InputError(f"{self.path} holds a model in Hugging Face's layout, and not a run")
         with rephrased(*MALFORMED, before=damaged):
             is_known = (version := content.pop("format_version")) <= FORMAT_VERSION
-            if is_known and formats.is_unedited(content, version):
-                return formats.from_content(content, version)
+            if is_known and (content := upgrade.config(content, version)):
+                return formats.from_content(content)
         if is_known:
             raise InputError(f"{self.config} was edited or damaged, so it may not fit the weights")
         advice = f"this release reads up to {FORMAT_VERSION}; upgrade minitransformer"
@@ -119,8 +113,8 @@ class Folder:
         if name not in (base.__name__ for base in kind.__mro__):
             note(f"{self.path} was made with the class {name}, and not with {kind.__name__}")
 
-    def load(self, given: Any = None) -> Any:
-        """A run of `mt.train` has no tokenizer, and gives the model alone."""
+    def read_model(self, given: Any = None) -> tuple[Any, Any]:
+        """The model and its tokenizer. A run of `mt.train` has no tokenizer."""
         run = self.read_run()
         self.check_class(run, given)
         tokenizer = None if run.task == OWN_TASK else self.read_tokenizer(run)
@@ -138,12 +132,9 @@ class Folder:
             files.check_finite(self.model, name, weight.numpy())
         if changed:
             names = changed_code.differences(run.changed_code, changed_code.changes_in(model))
-            if names := [name for name in names if not name.startswith("optim")]:
+            if names := changed_code.of_the_model(names):
                 log_note(changed_code.warning(self.path, names))
-        if run.task == OWN_TASK:
-            return model
-        kind: Any = Generator if run.task in LANGUAGE_TASKS else Translator
-        return kind(model, tokenizer)
+        return model, tokenizer
 
     # Checkpoints hold all that resuming needs. Snapshots hold the weights of a validation.
 
@@ -158,7 +149,7 @@ class Folder:
         arrays, about = files.read_arrays(self.numbered(kind, step))
         if about.get("run_id") != run.run_id or about.get("kind") != kind:
             raise InputError(f"{self.numbered(kind, step)} is not one of this run's {kind}")
-        return arrays, about
+        return upgrade.checkpoint(arrays, about, run) if kind == "checkpoints" else (arrays, about)
 
     def write_numbered(self, kind: str, step: int, run: Run, arrays: Weights, **about: Any) -> None:
         about = {"run_id": run.run_id, "kind": kind, **about}
@@ -169,12 +160,10 @@ class Folder:
         files.write_arrays(self.model, weights, about)
 
     def about_model(self) -> dict[str, Any]:
-        """Its `source` and `scores`. Formats 1 and 2 have the scores in the metrics alone."""
+        """With its `source` and `scores`."""
         about = files.read_about(self.model)
         if "scores" not in about:
-            lines = [x for x in self.read_metrics() if about.get("source") == f"step {x['step']}"]
-            valid = {key: x for line in lines for key, x in line.items() if key.startswith(VALID)}
-            about["scores"] = {key.removeprefix(VALID): x for key, x in valid.items()}
+            about["scores"] = upgrade.scores(about, self.read_metrics())
         return about
 
     def keep_model(self, step: int) -> str:
@@ -210,13 +199,6 @@ class Folder:
         with rephrased(*MALFORMED, before=f"{self.metrics} is damaged: "):
             records = [json.loads(line) for line in lines if line.strip()]
             return sorted(records, key=lambda record: int(record["step"]))
-
-    def rewind_metrics(self, step: int) -> None:
-        """Drop the lines after `step`, which a resumed run is about to write again."""
-        self.write_metrics([x for x in self.read_metrics() if x["step"] <= step])
-
-    def amend_metrics(self, step: int, more: dict[str, Any]) -> None:
-        self.write_metrics([x | more if x["step"] == step else x for x in self.read_metrics()])
 
     def write_metrics(self, records: list[dict[str, Any]]) -> None:
         files.write_bytes(self.metrics, "".join(json.dumps(x) + "\n" for x in records).encode())

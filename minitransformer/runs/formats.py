@@ -1,16 +1,18 @@
-"""config.json: the current format, the migration from older ones, and the check for edits."""
+"""config.json in the present format, and the check for edits."""
 
 import dataclasses
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ..models.config import Config
+from ..nn import Module
+from . import changed_code
 from .files import as_json
-from .settings import NAMES, Settings, fixed
+from .settings import Settings, fixed
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LANGUAGE_TASKS = ("language", "answers")
 OWN_TASK = "own"  # that of `mt.train`
 
@@ -26,10 +28,39 @@ class Run:
     tokenizer_sha256: str
     data_sha256: str
     run_id: str  # stamped on each file of arrays, so that one from another run is refused
-    # Formats 1 and 2 lack these.
-    init_sha256: str | None = None  # of the weights that --init gave
-    changed_code: dict[str, str] = dataclasses.field(default_factory=dict)  # see changed_code.py
-    own: dict[str, Any] = dataclasses.field(default_factory=dict)  # see stock.py
+    init_sha256: str | None  # of the weights that --init gave
+    changed_code: dict[str, str]  # see changed_code.py
+    own: dict[str, Any]  # the names of a program's own classes
+    begun_in: int  # the format of its first step, which decides how its data is read
+
+    @classmethod
+    def of(
+        cls,
+        model: Module,
+        settings: Settings,
+        task: str,
+        tokenizer: Any,
+        own: dict[str, Any],
+        data_sha256: str = "",
+        init_sha256: str | None = None,
+        weights_sha256: str = "",
+    ) -> Self:
+        """A new run. Its id is a digest of all that it starts from."""
+        config = config if isinstance(config := getattr(model, "config", None), Config) else None
+        origin = [config and vars(config), fixed(vars(settings)), data_sha256, weights_sha256, own]
+        return cls(
+            model=config,
+            training=settings,
+            task=task,
+            tokenizer=tokenizer.kind if tokenizer else "none",
+            tokenizer_sha256=sha256(tokenizer.saved) if tokenizer else "",
+            data_sha256=data_sha256,
+            run_id=sha256(json.dumps(origin).encode())[:16],
+            init_sha256=init_sha256,
+            changed_code=changed_code.changes_in(model),
+            own=own,
+            begun_in=FORMAT_VERSION,
+        )
 
 
 def sha256(data: bytes) -> str:
@@ -42,12 +73,6 @@ def checksum(content: dict[str, Any]) -> str:
     return sha256(json.dumps(lasting, sort_keys=True).encode())
 
 
-def run_id_of(values: dict[str, Any], data_sha256: str) -> str:
-    """A digest of the data and of the fixed settings, in the order of their fields."""
-    in_order = {name: values[name] for name in NAMES if name in values}
-    return sha256(json.dumps([fixed(in_order), data_sha256]).encode())[:16]
-
-
 def to_json(run: Run) -> bytes:
     content = dataclasses.asdict(run)
     if not run.data_sha256:  # `mt.train` or `save` made it, so most settings played no part
@@ -56,16 +81,6 @@ def to_json(run: Run) -> bytes:
     return as_json({"format_version": FORMAT_VERSION, **content, "sha256": checksum(content)})
 
 
-def is_unedited(content: dict[str, Any], version: int) -> bool:
-    """This takes the checksum out of `content`."""
-    if version == 1:  # it has no checksum, but an edit changes what its id should be
-        run_id = run_id_of(content["model"] | content["training"], content["data_sha256"])
-        return bool(run_id == content["run_id"] and content["model"]["pad_id"] == 0)
-    return bool(content.pop("sha256") == checksum(content))
-
-
-def from_content(content: dict[str, Any], version: int) -> Run:
-    if version == 1:
-        content["task"] = "copy" if content["tokenizer"] == "digits" else "translation"
+def from_content(content: dict[str, Any]) -> Run:
     config = content.pop("model")
     return Run(config and Config(**config), Settings(**content.pop("training")), **content)

@@ -11,6 +11,7 @@ from ..models.config import LANGUAGE_ONLY, PRESETS, Config
 from ..optim import cosine_rate, noam_rate
 from ..support.errors import InputError, rephrased
 from ..support.fields import check_known, count, field, flag, fraction, validate
+from ..support.workers import USUAL
 
 Paths = str | list[str] | None
 COSINE_FLOOR = 0.02  # of the peak
@@ -23,10 +24,7 @@ PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Everything about a run but the model's shape.
-
-    Presets and --text change these defaults: see `resolve`. Format 1's digest needs this order.
-    """
+    """Everything about a run but the model's shape. See `DEFAULTS` for each kind of run's own."""
 
     src: Paths = field(None, "source sentences, one on each line; plain or .gz", many=True)
     tgt: Paths = field(None, "the translations of --src, line by line", many=True)
@@ -70,7 +68,7 @@ class Settings:
     precision: str = field("fp32", "the floating-point format to compute in", choices=PRECISIONS)
 
     split: int | None = count(None, "micro-batches in each step", unset="ranks times workers")
-    workers: int | None = count(None, "CPU threads", below=1025, unset="one for each core, up to 8")
+    workers: int | None = count(None, "CPU threads", below=1025, unset=USUAL)
     checkpoint_activations: bool = field(False, "recompute each layer in backward, to save memory")
 
     valid_every: int | None = count(None, "steps between validations", unset="one epoch")
@@ -150,30 +148,75 @@ FOR_PAIRS = {*PAIR_FILES, "max_length", "bleu_tokenize", "encoder_layers", "word
 FOR_PAIRS |= {"chat", "select"}
 FOR_TEXT = {"text", "valid_text", "context"}
 
-# For the default translator, on which they were tuned. Post-norm keeps the gentler rate.
-TINY_TRANSLATOR = {"optimizer": "adamw", "lr_factor": 1.0}
-# Characters are mostly for short tasks, such as arithmetic, where an epoch is only a few steps.
-BY_CHARACTERS = {"lr_factor": 0.5, "warmup": 200, "dropout": 0.0, "clip_norm": 1.0}
-BY_CHARACTERS |= {"steps": 2500, "batch_tokens": 768, "valid_every": 250}
-# Defaults for a language model, and for any that starts from trained weights.
-LANGUAGE = {"preset": "gpt", "smoothing": 0.0, "optimizer": "adamw", "schedule": "cosine"}
-LANGUAGE |= {"steps": 2000, "batch_tokens": 768, "lr": 0.003, "warmup": 100, "beta2": 0.99}
-LANGUAGE |= {"clip_norm": 1.0, "valid_every": 500, "average": 1}
-FINE_TUNING = {"lr": 3e-4, "warmup": 100}
-FINE_TUNING_TEXT = {"lr": 1e-4, "warmup": 20, "steps": 200, "batch_tokens": 512, "valid_every": 100}
-
-PAPER = {"lr_factor": 1.0, "warmup": 4000, "cooldown": None}
-SCHEDULES: dict[str, dict[str, Any]] = {
+# What each kind of run changes in the fields' defaults. `kinds_of` says which apply.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    # These were tuned on the default translator. Post-norm keeps the gentler rate.
+    "translator": {"optimizer": "adamw", "lr_factor": 1.0},
+    # Characters are mostly for short tasks, such as arithmetic, where an epoch is a few steps.
+    "characters": {
+        "lr_factor": 0.5,
+        "warmup": 200,
+        "dropout": 0.0,
+        "clip_norm": 1.0,
+        "steps": 2500,
+        "batch_tokens": 768,
+        "valid_every": 250,
+    },
+    "language": {
+        "preset": "gpt",
+        "smoothing": 0.0,
+        "optimizer": "adamw",
+        "schedule": "cosine",
+        "steps": 2000,
+        "batch_tokens": 768,
+        "lr": 0.003,
+        "warmup": 100,
+        "beta2": 0.99,
+        "clip_norm": 1.0,
+        "valid_every": 500,
+        "average": 1,
+    },
+    # The presets
     "toy": {"steps": 400, "batch_sentences": 64, "lr_factor": 0.5, "warmup": 100},
     "annotated": {"steps": 400, "batch_sentences": 80, "lr_factor": 0.5, "warmup": 400},
     "small": {"warmup": 800},
-    "base": PAPER,
-    "big": PAPER,
+    "base": {"lr_factor": 1.0, "warmup": 4000, "cooldown": None},
+    "big": {"lr_factor": 1.0, "warmup": 4000, "cooldown": None},
     "gpt2": {"lr": 6e-4},
+    # With --init
+    "tuning a translator": {"lr": 3e-4, "warmup": 100},
+    "tuning a language model": {
+        "lr": 1e-4,
+        "warmup": 20,
+        "steps": 200,
+        "batch_tokens": 512,
+        "valid_every": 100,
+    },
+    # Untied embeddings learn to copy sooner, and a step is too short for two workers.
+    "toy copy": {
+        "tie": "none",
+        "workers": 1,
+        "clip_norm": 0.3,
+        "lr_factor": 0.6,
+        "warmup": 80,
+        "beta2": 0.99,
+    },
 }
-# `copy` with toy. Untied embeddings learn to copy sooner, and a step is too short for two workers.
-QUICK_COPY = {"tie": "none", "workers": 1, "clip_norm": 0.3}
-QUICK_COPY |= {"lr_factor": 0.6, "warmup": 80, "beta2": 0.99}
+
+
+def kinds_of(given: dict[str, Any], is_language: bool) -> list[str]:
+    """Later ones win."""
+    preset = str(
+        given.get("preset", DEFAULTS["language"]["preset"] if is_language else Settings.preset)
+    )
+    check_known("preset", preset, PRESETS)
+    if is_language:
+        return ["language", preset, *["tuning a language model"] * bool(given.get("init"))]
+    if given.get("init"):
+        return [preset, "tuning a translator"]
+    if preset == "tiny" and given.get("norm_first", True):
+        return ["translator", *["characters"] * (given.get("tokenizer") == "char")]
+    return [preset]
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -189,24 +232,19 @@ def merge(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def resolve(given: dict[str, Any]) -> tuple[Config, Settings]:
+def resolve(given: dict[str, Any], learns_answers: bool = False) -> tuple[Config, Settings]:
     """The model and the settings that result from the preset and what the user gave."""
     for name in given:
         check_known("setting", name, NAMES)
-    defaults = LANGUAGE if given.get("text") else {}
-    preset = str((defaults | given).get("preset", Settings.preset))
-    check_known("preset", preset, PRESETS)
-    tuning = (FINE_TUNING_TEXT if defaults else FINE_TUNING) if given.get("init") else {}
-    if preset == "tiny" and not defaults and not tuning and given.get("norm_first", True):
-        defaults = merge(TINY_TRANSLATOR, BY_CHARACTERS if given.get("tokenizer") == "char" else {})
-    values = merge(defaults, SCHEDULES.get(preset, {}), tuning, given)
+    kinds = kinds_of(given, learns_answers or bool(given.get("text")))
+    values = merge(*(DEFAULTS.get(kind, {}) for kind in kinds), given)
     if values.get("schedule", "noam") == "noam" and not values.get("cooldown_end"):
         values.setdefault("cooldown", COOLDOWN)
     model = {f.name: values.pop(f.name) for f in MODEL_FIELDS if f.name in values}
     settings = Settings(**values)
     if settings.context:
         model.setdefault("max_positions", settings.context)
-    return Config.preset(preset, **model), settings
+    return Config.preset(settings.preset, **model), settings
 
 
 def check_applies(given: dict[str, Any]) -> None:
@@ -258,7 +296,7 @@ def read_toml(path: str) -> dict[str, Any]:
 def for_copy_task(preset: str, given: dict[str, Any], reverse: bool = False) -> dict[str, Any]:
     """The copy task's cooldown ends with the run, however many steps it is given."""
     if preset == "toy":  # reversing is harder, and keeps the larger batch
-        given = merge(QUICK_COPY, {} if reverse else {"batch_sentences": 32}, given)
-    steps = given.get("steps", SCHEDULES[preset]["steps"])
+        given = merge(DEFAULTS["toy copy"], {} if reverse else {"batch_sentences": 32}, given)
+    steps = given.get("steps", DEFAULTS[preset]["steps"])
     cooldown = {"cooldown_start": steps // 2, "cooldown_end": max(steps, 1)}
     return {"preset": preset} | ({} if "cooldown" in given else cooldown) | given

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A setting, file, id or device that cannot be used. The message names the cause."""
 
 
+class Diverged(InputError):
+    """A loss, a gradient or a weight is no longer finite."""
+
+
 @contextlib.contextmanager
 def rephrased(*kinds: type[Exception], before: str = "", after: str = "") -> Iterator[None]:
     """Raise these kinds of error as an InputError, with words around their reason.

@@ -9,6 +9,9 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+depth = ContextVar("depth", default=0)  # how many calls of `mt.grad` we are inside
+paused = ContextVar("paused", default=-1)  # levels up to this one are not recorded
+
 
 class Mode:
     """Sets a variable to `value()`, inside a `with` block or inside a decorated function."""

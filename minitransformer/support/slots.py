@@ -1,23 +1,64 @@
-"""The slot that a kernel fills. With kernels/ taken away, everything runs as it is written."""
+"""Where the plain code can be exchanged for something else, which happens only on request.
+
+By default nothing is offered and nothing observes, so each function here gives back the very
+function that it was given.
+"""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
+
+from . import half
+from .backend import is_half
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-SLOTS: dict[str, Any] = {}  # by name
-TWINS: dict[str, Callable[..., Any]] = {}  # by name, what kernels/ offers
+# By plain function, its kernel. `mt.use_kernels` sets this.
+offered: ContextVar[Mapping[Any, Any]] = ContextVar("offered", default={})  # noqa: B039
+observer: ContextVar[Any] = ContextVar("observer", default=None)  # `explain` wraps rules with it
+
+
+def as_asked(rule: Function, arrays: Sequence[Any]) -> Function:
+    """What `apply` runs for a rule."""
+    run: Any = rule
+    dtype = half.mixed.get() if rule.__name__ in half.ROUNDED else None
+    if dtype or any(map(is_half, arrays)):
+        run = half.in_float32(rule)
+    if rule in offered.get():
+        run = kernel_or(rule, run)
+    if dtype:
+        run = half.on_rounded_inputs(run, dtype)
+    if observe := observer.get():
+        run = observe(run if run is rule else functools.wraps(rule)(run))
+    return cast(Function, run)
+
+
+def kernel_or(plain: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel gives NotImplemented for an input that it does not take."""
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        kernel = offered.get().get(plain)
+        result = kernel(*args, **kwargs) if kernel else NotImplemented
+        return otherwise(*args, **kwargs) if result is NotImplemented else result
+
+    return either
+
+
+class Slot:
+    """A function or a method that may have a kernel. A rule needs no slot: `apply` is its slot."""
+
+    def __init__(self, plain: Any) -> None:
+        self.plain: Any = plain
+        self.either: Any = functools.wraps(plain)(kernel_or(plain, plain))
+        functools.update_wrapper(self, plain)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.either(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return (self.either if offered.get() else self.plain).__get__(instance, owner)
 
 
 def replaceable(plain: Function) -> Function:
-    """Let kernels/ offer a faster twin. Where the twin gives NotImplemented, `plain` runs."""
-    name = plain.__qualname__
-
-    @functools.wraps(plain)
-    def slot(*args: Any, **kwargs: Any) -> Any:
-        result = TWINS[name](args, kwargs) if name in TWINS else NotImplemented
-        return plain(*args, **kwargs) if result is NotImplemented else result
-
-    SLOTS[name] = slot
-    return cast(Function, slot)
+    return cast(Function, Slot(plain))

@@ -21,7 +21,7 @@ def generator() -> np.random.Generator:
     return _stream.get()
 
 
-def manual_seed(seed: int) -> None:
+def manual_seed(seed: int | list[int]) -> None:
     """Make initial weights and dropout masks repeat from here on."""
     generator().bit_generator.state = np.random.default_rng(seed).bit_generator.state
 

@@ -4,25 +4,26 @@ NumPy's elementwise loops use one core and release the GIL. So one micro-batch a
 with BLAS held to one thread each, keeps every core busy, which threads in BLAS alone do not.
 
 BLAS's threads also spin while they wait for each other, which is ruinous on a busy machine. Ours
-sleep. So a lone worker holds BLAS to one thread too, and the kernels share out its large arrays.
+sleep. So with the kernels, a lone worker holds BLAS to one thread too, and they share out its
+large arrays. A Python program that runs the plain code in one thread keeps BLAS as it set it.
 """
 
 import contextlib
 import contextvars
 import functools
 import os
-import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from . import backend, gpu
 from .modes import temporarily
+from .slots import offered
 
 # Each worker holds the GIL between NumPy calls and keeps a whole gradient of its own,
 # so past a handful they mostly queue and use memory.
 MOST_BY_DEFAULT = 8
+USUAL = f"one for each core, up to {MOST_BY_DEFAULT}; for a model of your own, 1"
 
 
 class Pool(NamedTuple):
@@ -49,7 +50,7 @@ def current() -> Pool:
 
 def shared(f: Callable[[Any], Any], items: list[Any], count: int) -> list[Any]:
     """This thread and its helpers each take the next item. Nobody waits for a helper to wake."""
-    if min(count, len(items)) < 2 or is_debugging():  # a breakpoint stops only its own thread
+    if min(count, len(items)) < 2:
         return [f(item) for item in items]
     waiting, results = iter(list(enumerate(items))), [None] * len(items)
 
@@ -76,15 +77,6 @@ def shared(f: Callable[[Any], Any], items: list[Any], count: int) -> list[Any]:
     if error := next(filter(None, errors), None):
         raise error
     return results
-
-
-def is_debugging() -> bool:
-    """Whether something is following this thread line by line, other than coverage.py."""
-    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID):
-        return True
-    tracer = sys.gettrace()
-    owner = type(getattr(tracer, "__self__", tracer))
-    return tracer is not None and not owner.__module__.startswith("coverage")
 
 
 @functools.cache
@@ -121,38 +113,10 @@ def one_blas_thread() -> Any:
 
 
 @contextlib.contextmanager
-def threads(count: int, share_cores: bool = False) -> Iterator[Pool]:
+def threads(count: int, hold_blas: bool = False, share_cores: bool = False) -> Iterator[Pool]:
     """Yields `count` workers. `share_cores` says that other ranks run beside us."""
     cores = count if count > 1 or share_cores else current().cores or blas_threads()
-    with one_blas_thread(), temporarily(pool, Pool(count, cores)):
+    holds = hold_blas or count > 1 or offered.get()
+    limit = one_blas_thread() if holds else contextlib.nullcontext()
+    with limit, temporarily(pool, Pool(count, cores)):
         yield current()
-
-
-class Spinning:
-    """Generation's products are so short that only BLAS's spinning threads can share them well.
-
-    So those run for as long as each gets a core. When they do not, ours take over for a while.
-    The two may round differently, so training never switches.
-    """
-
-    TRIAL, PAUSE = 0.05, 20  # seconds to judge by; and how many times as long to stay away
-
-    def __init__(self) -> None:
-        self.waited = self.worked = self.paused_until = 0.0
-
-    def run(self, f: Callable[[], Any]) -> Any:
-        began, used = time.perf_counter(), time.process_time()
-        if began < self.paused_until:
-            with threads(1):
-                return f()
-        result, now = f(), time.perf_counter()
-        self.waited += now - began
-        self.worked += time.process_time() - used
-        if self.waited > self.TRIAL:
-            if self.worked < 0.8 * blas_threads() * self.waited:
-                self.paused_until = now + self.PAUSE * min(self.waited, 1)
-            self.waited = self.worked = 0.0
-        return result
-
-
-spinning = Spinning()

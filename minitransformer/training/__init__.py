@@ -1,1 +1,1 @@
-"""Training. Read loop.py, then step.py, then tasks.py."""
+"""Training, for the commands and for `mt.train`. Read step.py first."""

@@ -1,61 +1,75 @@
 """A checkpoint holds all that resuming needs: the weights, the optimizer and the progress."""
 
-import collections
 import dataclasses
 from typing import Any
 
 from ..data.text import Note
-from ..runs import files
+from ..optim import Optimizer, bookkeeping
+from ..runs import built_in, files
 from ..runs.folder import Folder, Run, Weights
-from ..support.backend import to_numpy
+from ..support import backend
 from ..support.errors import InputError, rephrased
+from .attributes import Attributes
 from .history import Progress, Result, results_of, worth_keeping
+from .job import Job
 from .precision import LossScale
-from .step import Stepper
 from .tasks import Task
 
 Checkpoint = tuple[Weights, dict[str, Any]]
 
 
-def capture(stepper: Stepper, progress: Progress) -> Checkpoint:
-    optimizer, scale = stepper.optimizer, stepper.master.scale
-    arrays = {f"weights/{name}": x for name, x in stepper.master.arrays().items()}
-    updates_of = {}
-    for name, weight in stepper.master.named.items():
-        state = optimizer.state.get(weight, {"step": 0})
-        arrays |= {f"{key}/{name}": to_numpy(x) for key, x in state.items() if key != "step"}
-        if state["step"] != optimizer.steps:
-            updates_of[name] = state["step"]
+def capture(job: Job, progress: Progress, attributes: Attributes) -> Checkpoint:
+    arrays = {f"weights/{name}": x for name, x in built_in.weights_of(job.model).items()}
+    rest = {}
+    for key, value in state_of(job.optimizer).items():
+        if backend.is_array(value):
+            arrays[f"optimizer/{key}"] = backend.to_numpy(value)
+        else:
+            rest[key] = value
+    packed = attributes.packed(rest, arrays, strange := list[Any]())
+    if strange:
+        raise InputError(f"a checkpoint cannot hold the {type(strange[0]).__name__} in state_dict")
     return arrays, {
         "progress": dataclasses.asdict(progress),
-        "updates": optimizer.steps,
-        "updates_of": updates_of,
-        "loss_scale": scale and dataclasses.asdict(scale),
+        "optimizer": packed,
+        "optimized": optimized(job),
+        "attributes": attributes.changed(arrays),
+        "loss_scale": job.scale and dataclasses.asdict(job.scale),
     }
 
 
-def trained(arrays: Weights) -> list[str]:
-    """The names of all that the optimizer has written. A buffer, such as a mask, may hold −∞."""
-    updated = {name.partition("/")[2] for name in arrays if not name.startswith("weights/")}
-    return [name for name in arrays if name.partition("/")[2] in updated]
+def state_of(optimizer: Optimizer) -> dict[str, Any]:
+    """Its `state_dict`. Ours would copy the averages, which are twice the size of the model."""
+    is_ours = type(optimizer).state_dict is Optimizer.state_dict
+    return bookkeeping.flat_state(optimizer) if is_ours else optimizer.state_dict()
 
 
-def restore(stepper: Stepper, arrays: Weights, about: dict[str, Any]) -> Progress:
-    master, optimizer = stepper.master, stepper.optimizer
-    weights = {name: x for name, x in arrays.items() if name.startswith("weights/")}
-    master.load({name.removeprefix("weights/"): x for name, x in weights.items()})
-    master.scale = about["loss_scale"] and LossScale(**about["loss_scale"])
-    names = {weight: name for name, weight in master.named.items()}
-    state, kept = {"steps": about["updates"]}, collections.defaultdict(list)
-    for key in arrays.keys() - weights.keys():
-        kept[key.partition("/")[2]].append(key)
-    for i, name in enumerate(map(names.__getitem__, optimizer.groups)):
-        if updates := about.get("updates_of", {}).get(name, about["updates"]):
-            state[f"{i}.step"] = updates
-            state |= {f"{i}.{key.partition('/')[0]}": arrays[key] for key in kept[name]}
-    optimizer.load_state_dict(state)
+def optimized(job: Job) -> list[str]:
+    """The names of the parameters, in the order in which the optimizer's state counts them."""
+    names: dict[Any, str] = {x: name for name, x in job.model.named_parameters()}
+    return [names[x] for x in job.optimizer.groups]
+
+
+def under(prefix: str, arrays: Weights) -> Weights:
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
+
+
+def restore(job: Job, attributes: Attributes, arrays: Weights, about: dict[str, Any]) -> Progress:
+    attributes.restore(about["attributes"], arrays)
+    with rephrased(InputError, before="cannot resume with this model: "):
+        built_in.put_weights(job.model, under("weights/", arrays))
+    places, state = {name: i for i, name in enumerate(optimized(job))}, {}
+    saved = attributes.unpacked(about["optimizer"], arrays) | under("optimizer/", arrays)
+    for key, value in saved.items():  # the optimizer may have the parameters in another order
+        number, dot, rest = str(key).partition(".")
+        if not (dot and number.isdecimal()):
+            state[key] = value
+        elif (name := about["optimized"][int(number)]) in places:
+            state[f"{places[name]}.{rest}"] = value
+    job.optimizer.load_state_dict(state)
+    job.scale = about["loss_scale"] and LossScale(**about["loss_scale"])
     progress = Progress(**about["progress"])
-    progress.history = results_of(progress.history, stepper.task.select)
+    progress.history = results_of(progress.history, job.task.select)
     return progress
 
 
@@ -64,8 +78,8 @@ def latest(folder: Folder, run: Run) -> Checkpoint | None:
         advice = f"; remove it to resume from step {steps[-2]}" if len(steps) > 1 else ""
         with rephrased(InputError, after=advice):
             arrays, about = folder.read_numbered("checkpoints", steps[-1], run)
-            for name in trained(arrays):  # format 1 has no checksum
-                files.check_finite(folder.numbered("checkpoints", steps[-1]), name, arrays[name])
+            for key in arrays if run.begun_in == 1 else ():  # it has no checksum
+                files.check_finite(folder.numbered("checkpoints", steps[-1]), key, arrays[key])
             return arrays, about
     if folder.model.exists():  # it is only ever written after a checkpoint
         raise InputError(f"{folder.path} has a model but no checkpoint left to resume from")
@@ -80,7 +94,7 @@ def to_resume(folder: Folder, run: Run, task: Task, last: Checkpoint, note: Note
     """
     chosen, reached = last, last[1]["progress"]["step"]
     start, end = last[1].get("cooldown") or (reached, reached)
-    if start < reached and end < run.training.last_step(len(task.epoch(0))):
+    if start < reached and end < run.training.last_step(task.per_epoch):
         if start in folder.steps_of("checkpoints"):
             chosen = folder.read_numbered("checkpoints", start, run)
         else:

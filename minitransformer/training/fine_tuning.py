@@ -6,29 +6,29 @@ from typing import Any
 
 from .. import nn
 from ..data.text import Note
-from ..runs import files, loading
-from ..runs.formats import Run
-from ..runs.generator import Generator
-from ..runs.settings import FINE_TUNING_TEXT, LANGUAGE, MODEL_FIELDS, merge
-from ..runs.stock import Weights, weights_of
+from ..inference import opening
+from ..inference.generator import Generator
+from ..runs import files
+from ..runs.built_in import Weights, weights_of
+from ..runs.settings import MODEL_FIELDS
 from ..support.errors import InputError, rephrased
+from .job import Saved
 
 
-def load_initial(
-    init: Any, saved: Run | None, has_checkpoint: bool, kind: type | None = None
-) -> tuple[Any, str | None]:
+def load_initial(init: Any, saved: Saved | None, kind: type | None) -> tuple[Any, str | None]:
     """The model of --init, if it is needed, and a digest of its weights.
 
     On resuming, it is known by that digest, as text is. Format 2 recorded only its path.
     """
-    before, digest = (saved.training.init, saved.init_sha256) if saved else (None, None)
+    before, digest = (saved.run.training.init, saved.run.init_sha256) if saved else (None, None)
+    has_checkpoint = saved and saved.has_checkpoint
     init = init or before
     same_path = init and before and os.path.realpath(str(init)) == os.path.realpath(before)
     if not init or (same_path and has_checkpoint):
         return None, digest
     if saved and not (digest or same_path):
         raise InputError(f"cannot resume with init = {init!r}: the run was started with {before!r}")
-    loaded = loading.load_with_tokenizer(str(init), "cpu", kind if loading.own_run(init) else None)
+    loaded = opening.load_with_tokenizer(str(init), "cpu", kind if opening.own_run(init) else None)
     found = files.checksum(weights_of(loaded.model), {})
     if digest and found != digest:
         cause = f"the weights of {init} are not those that the run was started from"
@@ -46,8 +46,6 @@ def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"{name} cannot be {given[name]!r}: {given['init']} has {value!r}")
     if given.get("text"):
         return own | {"context": min(128, own["max_positions"])} | given
-    if isinstance(loaded, Generator):  # it will learn answers
-        return own | merge(LANGUAGE, FINE_TUNING_TEXT, given)
     return own | given
 
 

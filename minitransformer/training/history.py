@@ -26,13 +26,8 @@ class Result(NamedTuple):
 
 
 def results_of(rows: list[Any], select: str) -> list[Result]:
-    """A checkpoint's history. In formats 1 and 2, a row is the step, the loss and the BLEU."""
-    results = []
-    for step, scores, bleu in rows:
-        if not isinstance(scores, dict):
-            scores = {"loss": scores} if select == "loss" else {"loss": scores, "bleu": bleu}
-        results.append(Result(step, scores, select))
-    return results
+    """From a checkpoint's history."""
+    return [Result(step, scores, select) for step, scores, _ in rows]
 
 
 @dataclass
@@ -67,6 +62,7 @@ def average(weights_at: Callable[[int], Weights], steps: list[int]) -> Weights:
     total = weights_at(steps[0])
     floats = [name for name, array in total.items() if array.dtype.kind == "f"]
     for step in steps[1:]:
-        weights = weights_at(step)  # a buffer of integers keeps its last value
+        weights = weights_at(step)  # a buffer of integers, or one that grows, keeps its last value
+        floats = [x for x in floats if x in weights and weights[x].shape == total[x].shape]
         total = weights | {name: total[name] + weights[name] for name in floats}
     return total | {name: total[name] / len(steps) for name in floats}

@@ -1,32 +1,29 @@
-"""`mt.train`: a program's own model, batches, loss and optimizer, as one more task for the loop."""
+"""`mt.train`: a program's own model and optimizer, in the loop that the commands use."""
 
-import numbers
+import contextlib
 import os
-import signal
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tqdm import tqdm
 
 from .. import nn, optim
-from ..autograd.tensor import Tensor
-from ..models.config import Config
+from ..data.text import Note
 from ..nn.checks import expect
-from ..runs import changed_code, files, stock
+from ..runs import built_in, files
 from ..runs.folder import Folder
-from ..runs.formats import OWN_TASK, Run, run_id_of
+from ..runs.formats import OWN_TASK, Run
 from ..runs.settings import Settings, fixed
-from ..support import streams, workers
-from ..support.errors import InputError
 from ..support.fields import check_known
-from . import checkpoints, loop, precision
-from .history import Progress
+from . import loop, precision
+from .job import Job, Saved, Setup
+from .own_task import Own
 from .ranks import Ranks, is_one_of_several
-from .recorder import Recorder
-from .signals import Interrupted, Signals
-from .step import Stepper
+from .recorder import OnLog
+from .signals import Interrupted, as_python_would
+from .start import check_same
 
 OPTIONS = ("valid_every", "save_every", "log_every", "precision", "keep_checkpoints", "patience")
 DEFAULTS = {"valid_every": 100, "patience": 0, "average": 1, "epochs": None}
@@ -35,17 +32,19 @@ DEFAULTS = {"valid_every": 100, "patience": 0, "average": 1, "epochs": None}
 def train(
     model: nn.Module,
     batch: Callable[[int], Any],
-    loss: Callable[[Any, Any], Tensor],
-    out: str | os.PathLike[str] = "runs/mine",
+    loss: Callable[[Any, Any], Any],
+    out: str | os.PathLike[str] | None = "runs/mine",
     steps: int = 1000,
     optimizer: optim.Optimizer | None = None,
     validate: Callable[[Any], dict[str, Any]] | None = None,
     resume: bool = False,
     seed: int = 1,
     device: str = "cpu",
+    *,
+    on_log: OnLog = None,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """Train on `loss(model, batch(step))` in the folder `out`, and return its metrics.
+    """Train on `loss(model, batch(step))`, keep a record in `out`, and return the metrics.
 
     The model ends with the weights whose validation "loss" was lowest, or else with the last.
     """
@@ -55,127 +54,69 @@ def train(
     settings = Settings(steps=steps, seed=seed, **given)
     optimizer = checked_optimizer(model, optimizer)
     expect(callable(batch) and callable(loss), "batch and loss must be functions")
+    expect(
+        all(x is None or callable(x) for x in (validate, on_log)),
+        "validate and on_log must be functions",
+    )
+    expect(out is not None or not resume, "resume=True needs the run's folder, as out")
     expect(not is_one_of_several(), "mt.train cannot use several ranks; run it without mpiexec")
     precision.prepare(settings.precision, device)
-    task = Own(batch, loss, validate, settings, select="loss" if validate else "")
-    folder, signals = Folder(out), Signals()
-    note = signals.watching(lambda message: tqdm.write(message, file=sys.stderr))
-    modes, checks = {x: x.training for x in model.modules()}, optimizer.checks_gradients
+    task = Own(batch, loss, validate, settings, model.parameters())
+    plan, folder = Program(model, optimizer, task, device), None if out is None else Folder(out)
     try:
-        with folder.claim(True, note):
-            if has_weights(folder) and not resume:
-                raise InputError(f"{out} already holds a run; give resume=True, or a new out")
-            run, checkpoint = prepare(folder, model, optimizer, task, note)
-            stepper = Stepper(model, task, settings, device, Ranks(), optimizer)
-            with stepper.master.lent_to(optimizer), workers.threads(1):
-                progress = checkpoints.restore(stepper, *checkpoint) if checkpoint else Progress()
-                del checkpoint
-                loop.run_to_the_end(Recorder(folder, run, stepper, progress, signals, note, 1))
-    except Interrupted as stop:  # as the signal would have ended the program, had we not saved
-        note(f"{stop}; continue with resume=True")
-        if stop.number == signal.SIGINT:
-            raise KeyboardInterrupt from None
-        raise SystemExit(128 + stop.number) from None
+        return loop.train(plan, folder, resume, note, on_log).rows
+    except Interrupted as stop:
+        with contextlib.suppress(OSError):  # standard error may be what stopped it
+            note(f"{stop}; continue with resume=True" if folder else str(stop))
+        raise as_python_would(stop.number) from None
     finally:
         model.zero_grad()
-        optimizer.checks_gradients = checks
-        for module, mode in modes.items():
-            module.training = mode
-    model.load_state_dict(files.read_arrays(folder.model)[0], assign=True)
-    return folder.read_metrics()
 
 
-@dataclass(frozen=True)
-class Whole:
-    """A program's batch, which only the program could split. Each counts the same."""
-
-    content: Any
-    tokens: int = 1
-
-    def split(self, parts: int) -> list["Whole"]:
-        return [self]
-
-
-@dataclass
-class Own:
-    """Each step is an epoch of its own."""
-
-    name: ClassVar[str] = OWN_TASK
-    make_batch: Callable[[int], Any]
-    compute_loss: Callable[[Any, Any], Tensor]
-    compute_scores: Any
-    settings: Settings
-    select: str
-    data: Any = None
-
-    def epoch(self, number: int) -> list[int]:
-        return [number + 1]
-
-    def batch(self, step: int) -> Whole:
-        with streams.using([self.settings.seed, step, 0, 3]):  # it may sample from the model
-            return Whole(self.make_batch(step))
-
-    def loss(self, model: Any, batch: Whole) -> Tensor:
-        loss = self.compute_loss(model, batch.content)
-        found = f"shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
-        is_scalar = isinstance(loss, Tensor) and loss.size == 1
-        expect(is_scalar, f"loss must give a scalar Tensor, not {found}")
-        expect(loss.requires_grad, "the loss does not depend on any parameter that is trained")
-        return loss.reshape(()) if loss.ndim else loss
-
-    def validate(self, model: Any) -> dict[str, float]:
-        found = self.compute_scores(model)
-        expect(isinstance(found, dict) and "loss" in found, 'validate must give a dict with "loss"')
-        for name, x in found.items():
-            is_number = isinstance(x, numbers.Real) or getattr(x, "shape", None) == ()
-            expect(is_number, f"validate must give numbers, and {name!r} is not one")
-        return {str(name): float(x) for name, x in found.items()}
+def note(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
 
 
 def checked_optimizer(model: Any, optimizer: Any) -> optim.Optimizer:
     expect(isinstance(model, nn.Module), f"the model must be a Module, not {type(model).__name__}")
-    trained = [x for x in model.parameters() if x.requires_grad]
-    expect(trained, "the model has no parameter to train")
+    expect(any(x.requires_grad for x in model.parameters()), "the model has no parameter to train")
     if optimizer is None:
-        return optim.AdamW(trained, lr=1e-3)
+        return optim.AdamW(model.parameters(), lr=1e-3)  # a frozen one may be unfrozen later
     expect(isinstance(optimizer, optim.Optimizer), "optimizer must be an optim.Optimizer")
     is_on_model = set(optimizer.groups) <= set(model.parameters())
     expect(is_on_model, "the optimizer has a parameter that is not the model's")
     return optimizer
 
 
-def has_weights(folder: Folder) -> bool:
-    """A run that a mistake stopped before it had saved any may simply be started again."""
-    return folder.model.exists() or bool(folder.steps_of("checkpoints"))
+@dataclass
+class Program:
+    """The plan of `mt.train`."""
 
+    model: nn.Module
+    optimizer: optim.Optimizer
+    task: Own
+    device: str
+    ranks: Ranks = field(default_factory=Ranks)
 
-def prepare(folder: Folder, model: Any, optimizer: Any, task: Own, note: Any) -> tuple[Run, Any]:
-    """Check everything, and only then write to the folder."""
-    own = stock.record_of(model) | {"optimizer": type(optimizer).__name__}
-    own["validates"] = bool(task.select)
-    code, checkpoint = changed_code.changes_in(model), None
-    run_id = run_id_of(vars(task.settings), files.checksum(stock.weights_of(model), own))
-    saved = folder.read_run() if folder.config.exists() else None
-    expect(not saved or saved.task == OWN_TASK, f"{folder.path} holds a run that is not mt.train's")
-    if saved and has_weights(folder):
-        before, run_id = fixed(vars(saved.training)) | saved.own, saved.run_id
-        for name, value in (fixed(vars(task.settings)) | own).items():
-            cause = f"the run was started with {before[name]!r}"
-            expect(value == before[name], f"cannot resume with {name} = {value!r}: {cause}")
-        if checkpoint := checkpoints.latest(folder, saved):
-            check_shapes(model, checkpoint[0])
-            checkpoint = checkpoints.to_resume(folder, saved, task, checkpoint, note)
-            if names := changed_code.differences(saved.changed_code, code):
-                note(changed_code.warning(folder.path, names))
-    config = config if isinstance(config := getattr(model, "config", None), Config) else None
-    run = Run(config, task.settings, OWN_TASK, "none", "", "", run_id, changed_code=code, own=own)
-    folder.write_run(run, None)
-    folder.rewind_metrics(checkpoint[1]["progress"]["step"] if checkpoint else 0)
-    return run, checkpoint
+    advice: ClassVar[str] = (
+        "to train anew, give out=None or a new folder; to go on with that run, give resume=True"
+    )
+    may_block: ClassVar[bool] = True
 
+    def settle(self, saved: Saved | None, note: Note) -> Setup:
+        settings, own = self.task.settings, built_in.record_of(self.model)
+        own |= {"optimizer": type(self.optimizer).__name__, "validates": bool(self.task.select)}
+        if saved:
+            folder, before, _ = saved
+            expect(before.task == OWN_TASK, f"{folder.path} holds a run that is not mt.train's")
+            check_same(fixed(vars(before.training)) | before.own, fixed(vars(settings)) | own)
+        start = files.checksum(built_in.weights_of(self.model), {})
+        return Setup(
+            Run.of(self.model, settings, OWN_TASK, None, own, weights_sha256=start), self.task
+        )
 
-def check_shapes(model: nn.Module, arrays: stock.Weights) -> None:
-    for name, x in model.named_parameters():
-        expect(f"weights/{name}" in arrays, f"cannot resume: the run has no weight {name}")
-        was = arrays[f"weights/{name}"].shape
-        expect(was == x.shape, f"cannot resume: {name} had shape {was}, and now has {x.shape}")
+    def build(self, setup: Setup, note: Note) -> Job:
+        return Job(self.model.to(self.device), self.optimizer, self.task, self.task.settings)
+
+    def threads(self, settings: Settings) -> Any:
+        return contextlib.nullcontext()  # as the program has set them

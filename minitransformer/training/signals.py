@@ -14,16 +14,23 @@ NO_READER = getattr(signal, "SIGPIPE", signal.SIGTERM)
 
 
 class Interrupted(Exception):
-    """A signal stopped the run, after it had saved."""
+    """A signal stopped the run, after it had saved, if it has a folder."""
 
     def __init__(self, number: int, step: int) -> None:
-        super().__init__(f"stopped by {signal.Signals(number).name}; saved step {step}")
+        super().__init__(f"stopped by {signal.Signals(number).name} after step {step}")
         self.number = number
 
 
+def as_python_would(number: int) -> BaseException:
+    """How this signal would have ended the program."""
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
 class Signals:
-    def __init__(self) -> None:
-        self.received, self.cuts_short = 0, False
+    """If a step `may_block`, a second signal stops it at once. A launcher may send two itself."""
+
+    def __init__(self, may_block: bool) -> None:
+        self.may_block, self.received, self.cuts_short = may_block, 0, False
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
@@ -38,6 +45,8 @@ class Signals:
                 signal.signal(number, handler)
 
     def receive(self, number: int, _: Any) -> None:
+        if self.received and self.may_block:
+            raise as_python_would(number)
         self.received = self.received or number
         if self.cuts_short:
             self.cuts_short = False

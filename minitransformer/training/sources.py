@@ -8,11 +8,32 @@ from ..data.exact_tokenizers import Characters, Pieces
 from ..data.running_text import RunningText
 from ..data.text import Note, Pair
 from ..data.tokenizers import Letters, Subwords
+from ..inference.generator import Generator
+from ..models.config import Config
+from ..runs import upgrade
 from ..runs.folder import Run
 from ..runs.settings import Settings
 from ..support.errors import InputError
 from ..support.fields import as_list, flag
-from .tasks import Answers, Language, Task, Translation
+from .job import Saved
+from .text_tasks import Answers, Language, TextTask, Translation
+
+
+def read_task(
+    config: Config, settings: Settings, saved: Saved | None, initial: Any, note: Note
+) -> TextTask:
+    """`initial` is the model of --init, if the run is to start from it."""
+    run, tokenizer = saved and saved.run, initial and initial.tokenizer
+    if saved and (saved.folder.tokenizer.exists() or saved.has_checkpoint):
+        tokenizer = saved.folder.read_tokenizer(saved.run)
+    learns_answers = run.task == Answers.name if run else isinstance(initial, Generator)
+    if settings.chat and not learns_answers:
+        raise InputError("--chat needs --init, with a language model that has a chat template")
+    if settings.text:
+        return read_text(settings, config.max_positions, run, tokenizer, note)
+    if learns_answers:
+        return read_answers(settings, config.max_positions, run, tokenizer, note)
+    return read_translation(settings, run, tokenizer, note)
 
 
 def check_unchanged(saved: Run | None, digest: str) -> None:
@@ -29,16 +50,18 @@ def note_empty(paths: list[str], note: Note) -> None:
 
 def read_text(
     settings: Settings, longest: int, saved: Run | None, tokenizer: Any, note: Note
-) -> Task:
+) -> TextTask:
     if (context := settings.context or longest) > longest:
         raise InputError(f"a context of {context} does not fit the model's {longest} positions")
     note_empty(as_list(settings.text) + as_list(settings.valid_text), note)
-    train, valid = read_both(settings, between="\n")
-    if saved and running_text.digest_of(train, valid) != saved.data_sha256:
-        train, valid = read_both(settings, between="")  # as a run begun in format 2 joined files
+    for between in upgrade.BETWEEN_TEXTS:
+        train, valid = read_both(settings, between)
+        digest = running_text.digest_of(train, valid)
+        if not saved or digest == saved.data_sha256:
+            break
     if not settings.valid_text:
         note(f"no validation file: holding out the last tenth, {len(valid):,} characters")
-    check_unchanged(saved, digest := running_text.digest_of(train, valid))
+    check_unchanged(saved, digest)
     if tokenizer is None and settings.tokenizer == "bpe":
         tokenizer = Pieces.learn(train, settings.vocab_size)
         dataset.note_if_smaller(tokenizer.size, settings.vocab_size, note)
@@ -57,7 +80,7 @@ def read_both(settings: Settings, between: str) -> tuple[str, str]:
     return train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
 
 
-def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> Task:
+def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> TextTask:
     by_subwords = isinstance(tokenizer, Subwords) if tokenizer else settings.tokenizer != "char"
     select = settings.select or ("bleu" if by_subwords else "exact")
     if by_subwords or select == "bleu":  # a missing extra should not wait for the first validation
@@ -79,7 +102,7 @@ def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note
 
 def read_answers(
     settings: Settings, context: int, saved: Run | None, tokenizer: Any, note: Note
-) -> Task:
+) -> TextTask:
     if settings.select == "bleu" or settings.word_dropout:
         odd = "--word-dropout" if settings.word_dropout else "--select bleu"
         raise InputError(f"{odd} is for a translator, and {settings.init} is a language model")

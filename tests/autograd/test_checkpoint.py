@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.runs.settings import Settings
 from minitransformer.support import streams
-from minitransformer.training.ranks import Ranks
-from minitransformer.training.step import Stepper
 
-from ..helpers import assert_close, leaf, padded_ids, small_model
+from ..helpers import assert_close, job_for, leaf, padded_ids, small_model
 
 
 def gradients(model, run):
@@ -41,7 +38,7 @@ def test_base_holds_far_less_activation_memory():
     ids, peaks = padded_ids([16] * 12), []
     for on in (False, True):
         model = mt.Transformer(mt.Config.preset("base", vocab_size=11, d_model=64, d_ff=256))
-        Stepper(model, None, Settings(checkpoint_activations=on), "cpu", Ranks())
+        job_for(model, checkpoint_activations=on)
         for parameter in model.parameters():
             parameter.requires_grad = parameter.ndim == 1 or parameter is model.generator.weight
         tracemalloc.start()

@@ -35,10 +35,9 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("escape", ESCAPES)
-def test_a_lost_gradient_is_a_warning_at_the_users_line(escape, way):
-    with pytest.warns(UserWarning, match=r"np\.stack.*\.item\(\) or \.detach\(\)") as caught:
+def test_a_lost_gradient_is_an_error_that_says_what_to_write(escape, way):
+    with pytest.raises((TypeError, ValueError), match=r"np\.stack.*\.item\(\) or \.detach\(\)"):
         WAYS[way](ESCAPES[escape])
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.filterwarnings("error")

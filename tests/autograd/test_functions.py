@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis.extra import numpy as hnp
 
 import minitransformer as mt
-from minitransformer.autograd.tensor import observer
 from minitransformer.nn import functional as F
 from minitransformer.support.modes import temporarily
+from minitransformer.support.slots import observer
 
 from ..helpers import assert_close, host, leaf
 from ..op_table.numpy_functions import EINSUMS

@@ -6,7 +6,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.autograd import rules
-from minitransformer.explain import gradient_checks
+from minitransformer.checking import cases
 from minitransformer.kernels.cpu import attention
 from minitransformer.nn import functional as F
 
@@ -26,10 +26,8 @@ def test_check_fails_on_a_wrong_rule(plain_device, capsys, monkeypatch):
     monkeypatch.setattr(
         rules, "exp", lambda x: (np.exp(x), lambda grad: (grad * np.exp(x) * 1.001,))
     )
-    chosen = [
-        c for c in gradient_checks.checks(plain_device) if c.name in ("exp", "linear", "Linear")
-    ]
-    monkeypatch.setattr(gradient_checks, "checks", lambda device: chosen)
+    chosen = [c for c in cases.checks(plain_device) if c.name in ("exp", "linear", "Linear")]
+    monkeypatch.setattr(cases, "checks", lambda device: chosen)
     assert run("check", "--device", plain_device) == 1
     out, err = capsys.readouterr()
     assert [line.split()[0] for line in out.splitlines() if "FAILED" in line] == ["exp"]
@@ -38,15 +36,15 @@ def test_check_fails_on_a_wrong_rule(plain_device, capsys, monkeypatch):
 
 @pytest.mark.parametrize(("in_value", "in_gradient"), [(1, 1.01), (1.01, 1.01)])
 def test_check_names_a_wrong_kernel(capsys, monkeypatch, in_value, in_gradient):
-    right = mt.kernels.KERNELS["cpu"]["layer_norm"]
+    right = mt.kernels.cpu.KERNELS["layer_norm"]
 
     def wrong(*arrays, **options):
         value, pullback = right(*arrays, **options)
         return value * in_value, lambda grad: pullback(grad * in_gradient)
 
-    monkeypatch.setitem(mt.kernels.KERNELS["cpu"], "layer_norm", wrong)
-    chosen = [check for check in gradient_checks.checks("cpu") if check.name == "layer_norm"]
-    monkeypatch.setattr(gradient_checks, "checks", lambda device: chosen)
+    monkeypatch.setitem(mt.kernels.cpu.KERNELS, "layer_norm", wrong)
+    chosen = [check for check in cases.checks("cpu") if check.name == "layer_norm"]
+    monkeypatch.setattr(cases, "checks", lambda device: chosen)
     assert run("check", "--device", "cpu") == 1
     error = capsys.readouterr().err
     assert "the kernel of layer_norm is wrong" in error and "rule of" not in error
@@ -55,12 +53,12 @@ def test_check_names_a_wrong_kernel(capsys, monkeypatch, in_value, in_gradient):
 def test_check_names_a_kernel_that_is_wrong_only_with_no_graph(capsys, monkeypatch):
     right = attention.few_queries
     monkeypatch.setattr(attention, "few_queries", lambda *args: right(*args) * 1.001)
-    check = gradient_checks.Check(
+    check = cases.Check(
         "attention",
         lambda x: F.scaled_dot_product_attention(x, x, x),
         [leaf(np.eye(2)[None, None])],
         False,
     )
-    monkeypatch.setattr(gradient_checks, "checks", lambda device: [check])
+    monkeypatch.setattr(cases, "checks", lambda device: [check])
     assert run("check", "--device", "cpu") == 1
     assert "the kernel of attention is wrong" in capsys.readouterr().err

@@ -3,9 +3,9 @@ import re
 import numpy as np
 import pytest
 
-from minitransformer import kernels
 from minitransformer.data import copy_task
 from minitransformer.runs.folder import Folder
+from minitransformer.support.slots import offered
 
 from ..helpers import flags, refusal, run
 from ..run_folders import feed, translated
@@ -45,7 +45,7 @@ def test_copy_takes_the_same_steps_as_the_rules_on_the_cpu(device, tmp_path, mon
         assert run("copy", "--out", tmp_path / name, *size, *options) == 0
         return [line["loss"] for line in Folder(tmp_path / name).read_metrics()]
 
-    flag = "--kernels" if kernels.guard.enabled.get() else "--no-kernels"
+    flag = "--kernels" if offered.get() else "--no-kernels"
     expected = losses("expected", "--device", "cpu", "--no-kernels")
     assert len(expected) == 8
     np.testing.assert_allclose(losses("found", "--device", device, flag), expected, rtol=1e-4)

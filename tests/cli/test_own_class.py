@@ -56,7 +56,7 @@ def test_a_translator_trains_resumes_and_opens_only_with_its_class(tmp_path, cap
     assert "subclass of Transformer, not Cold" in refusal(capsys, "info", out, *mine("Cold"))
 
 
-def test_a_subclass_starts_from_stock_weights_and_draws_its_own(started, capsys, mine):
+def test_a_subclass_starts_from_built_in_weights_and_draws_its_own(started, capsys, mine):
     shape = dict.fromkeys(["vocab_size", "encoder_layers", "decoder_layers"])
     args = train_args(started, "tuned", init=started / "run", steps=1, **shape)
     assert run(*args, *mine("Gained")) == 0
@@ -65,14 +65,14 @@ def test_a_subclass_starts_from_stock_weights_and_draws_its_own(started, capsys,
     assert "started with Transformer" in refusal(capsys, *resume)
 
 
-def test_a_language_model_generates_and_is_not_exported_as_a_stock_one(tmp_path, capsys, mine):
+def test_a_language_model_generates_and_is_not_exported_as_a_built_in_one(tmp_path, capsys, mine):
     assert run(*language_args(tmp_path), *mine("Cold")) == 0
     capsys.readouterr()
     options = ("--samples", 3, "--seed", 1, "--max-new-tokens", 30, *CPU)
     assert run("generate", tmp_path / "run", *mine("Cold"), *options) == 0
     assert len(set(capsys.readouterr().out.splitlines())) == 3
     export = ("export", tmp_path / "run", "--out", tmp_path / "export", *mine("Cold"))
-    assert "its logits are not those of a stock model" in refusal(capsys, *export)
+    assert "its logits are not those of a built-in model" in refusal(capsys, *export)
 
 
 def test_a_bad_model_flag_is_named(tmp_path, capsys, mine):

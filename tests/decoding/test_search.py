@@ -6,8 +6,7 @@ import pytest
 import minitransformer as mt
 from minitransformer import nn
 from minitransformer.decoding.beam import beam_search
-from minitransformer.decoding.cache import CachedDecoder
-from minitransformer.decoding.decoder import Decoder
+from minitransformer.decoding.decoder import CachedDecoder, Decoder
 from minitransformer.decoding.greedy import greedy
 from minitransformer.nn import functional as F
 from minitransformer.support.tokens import END, START

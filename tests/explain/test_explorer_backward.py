@@ -1,16 +1,9 @@
-import copy
-import gc
-import pickle
-import weakref
-
 import numpy as np
 import pytest
 
 import minitransformer as mt
 from minitransformer import explain, nn
-from minitransformer.explain import origins
 from minitransformer.explain.explorer import backward
-from minitransformer.support.modes import temporarily
 
 from ..helpers import leaf, padded_ids, refusal, run, small_model
 from .browsing import HOSTILE, fits_its_width, number, texts
@@ -35,11 +28,18 @@ def go_to(tab, label):
 def test_each_step_shows_the_engines_numbers_the_line_and_the_rule(visit):
     rng = np.random.default_rng(0)
     x, bias = leaf(rng.normal(size=(2, 3))), leaf(rng.normal(size=3))
-    shifted = x + bias
-    bent = shifted.tanh()
-    out = bent * shifted
-    tab = visit(explain.explore(out))
-    assert x.grad is None and bias.grad is None
+    made = []
+
+    def forward():
+        shifted = x + bias
+        bent = shifted.tanh()
+        out = bent * shifted
+        made.extend([shifted, bent, out])
+        return out
+
+    tab = visit(explain.explore(forward))
+    shifted, bent, out = made
+    assert x.grad is None and bias.grad is None and not tab.is_visible("#lacking")
     for each in (shifted, bent):
         each.retain_grad()
     out.backward(np.ones((2, 3)))
@@ -96,9 +96,13 @@ def test_the_page_shows_what_a_wrong_pullback_really_gave(visit):
 def test_a_heat_map_keeps_the_one_large_number_and_the_first_faults_are_marked(visit):
     x = leaf(np.ones((48, 64)))
     x.data[47, 63], x.data[0, 1], x.data[9, 9] = 1e-4, 0, -1
-    with np.errstate(all="ignore"):
+
+    @np.errstate(all="ignore")
+    def forward():
         logs = x.log()
-    tab = visit(explain.explore((logs * -2).sum()), color_scheme="dark")
+        return (logs * -2).sum()
+
+    tab = visit(explain.explore(forward), color_scheme="dark")
     value, gradient = texts(tab, "#faults button")
     assert "value with NaN is logs" in value and "gradient with infinity is at logs" in gradient
     tab.click("#faults button")
@@ -115,8 +119,10 @@ def test_a_heat_map_keeps_the_one_large_number_and_the_first_faults_are_marked(v
 def test_a_transformer_folds_by_module_and_every_step_can_be_shown(visit, kernels):
     model = small_model(d_model=4, d_ff=4, dropout=0.1, encoder_layers=1)
     with mt.use_kernels(kernels):
+        mt.manual_seed(0)
+        tab = visit(explain.explore(lambda: model.loss(IDS, IDS, IDS)), width=360)
+        mt.manual_seed(0)
         loss = model.loss(IDS, IDS, IDS)
-    tab = visit(explain.explore(loss), width=360)
     assert tab.locator(".box").count() <= 30
     loss.backward()
     go_to(tab, "⊞ layers.1")
@@ -149,15 +155,18 @@ def test_a_transformer_folds_by_module_and_every_step_can_be_shown(visit, kernel
 
 def test_names_and_lines_stay_text_and_two_pages_share_a_notebook(visit, tmp_path):
     x = leaf(2.0)
-    y = x * len("é</script><img src=x onerror=alert(1)>") + x
-    pages = explain.explore(y, {HOSTILE: y}), explain.explore(x)
+
+    def forward():
+        return x * len("é</script><img src=x onerror=alert(1)>") + x
+
+    pages = explain.explore(forward, {HOSTILE: x}), explain.explore(x)
     (notebook := tmp_path / "notebook.html").write_text(
         "<meta charset=utf-8>" + "".join(page._repr_html_() for page in pages), "utf-8"
     )
     first, second = visit(notebook).frames[1:]
-    assert heading(first) == f"{HOSTILE} = add(multiply, x)"
+    assert heading(first) == f"add(multiply, {HOSTILE})"
     first.click("#next")
-    assert heading(first) == "multiply(x, 38)" and heading(second) == "x"
+    assert heading(first) == f"multiply({HOSTILE}, 38)" and heading(second) == "x"
     assert texts(first, "#line mark") == ['x * len("é</script><img src=x onerror=alert(1)>")']
     assert first.locator("img").count() == 0
 
@@ -174,11 +183,10 @@ def test_the_command_writes_a_worked_example(visit, tmp_path, capsys):
     assert "both MODEL and --text" in refusal(capsys, "explore", "--text", "a")
 
 
-def test_a_graph_from_before_the_import_still_has_its_rules(visit):
-    with temporarily(origins.recording, False):
-        y = nn.Linear(2, 2)(leaf([1.0, 2.0], dtype=np.float32)).exp()
+def test_a_loss_by_itself_has_its_rules_and_names_the_other_form(visit):
+    y = nn.Linear(2, 2)(leaf([1.0, 2.0], dtype=np.float32)).exp()
     tab = visit(explain.explore(y))
-    assert "import explain before" in tab.inner_text("#step")
+    assert "explore(lambda" in tab.inner_text("#lacking")
     assert "def exp" in tab.inner_text(".rule")
     tab.click("#next")
     assert "dx = dy·W" in tab.inner_text(".rule")
@@ -191,26 +199,12 @@ def test_exploring_changes_nothing(device, dtype):
     once = [x.grad.copy() for x in model.parameters()]
     loss = mt.checkpoint(model.loss, IDS, IDS, IDS)
     assert "model.decoder.layers.0" in explain.explore(loss)._html()
+    explain.explore(lambda: mt.checkpoint(model.loss, IDS, IDS, IDS))
     assert all((x.grad == grad).all() for x, grad in zip(model.parameters(), once, strict=True))
     model.zero_grad()
     loss.backward()
     for x, grad in zip(model.parameters(), once, strict=True):
         assert np.allclose(x.grad, grad, rtol=1e-2, atol=1e-3)
-
-
-def test_an_origin_holds_no_model_and_is_not_copied():
-    model = nn.Linear(2, 2)
-    y, alive = model(np.ones(2, np.float32)), weakref.ref(model)
-    assert origins.origin_of(model.weight.node).line
-    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert origins.origin_of(twin.weight.node) is None
-    gc.disable()
-    try:
-        del model, twin
-        assert alive() is None
-    finally:
-        gc.enable()
-    assert '"path":"Linear"' in explain.explore(y)._html()
 
 
 def test_what_cannot_be_explored_is_refused_with_advice():

@@ -64,6 +64,6 @@ def test_the_profile_counts_calls_and_says_what_ran(device):
     by_op = {row["op"]: row for row in rows}
     attention = by_op.get("multi_head_attention") or by_op["attention"]
     assert (by_op["layer_norm"]["calls"], attention["calls"]) == (12, 6)
-    assert by_op["linear"]["ran"] == ("kernel" if mt.kernels.guard.allows_twins() else "rule")
+    assert by_op["linear"]["ran"] == "plain"
     assert by_op["multiply"]["ran"] == "rule"
     assert "backward ms" in str(rows).splitlines()[0]

@@ -15,7 +15,7 @@ from minitransformer.support import workers
 from minitransformer.support.modes import temporarily
 
 from ..helpers import assert_close, leaf, padded_ids, small_model
-from .twins import compare, fused_loss, packed_attention
+from .comparing import compare, fused_loss, packed_attention
 
 RNG = np.random.default_rng(0)
 PADDING = nn.padding_mask(np.arange(301) < np.array([[301], [140]]))
@@ -74,7 +74,7 @@ def test_best_tokens(size, count, offset):
     logits = offset + RNG.standard_normal((41, size)).astype(np.float32)
     logits[0, -1] += 9  # past the last whole fold
     logits[1, :: size // 32] += 9  # many of the best in one column
-    fast = kernels.KERNELS["cpu"]["best_tokens"](logits, count=count)
+    fast = kernels.cpu.KERNELS["best_tokens"](logits, count=count)
     with mt.use_kernels(False):
         for a, b in zip(fast, best_tokens(logits, count=count), strict=True):
             assert_close(a, b, 1e-5)
@@ -105,7 +105,7 @@ def test_a_failing_kernel_raises_and_the_switch_avoids_it(monkeypatch):
     def broken(*_, **__):
         raise ZeroDivisionError
 
-    monkeypatch.setitem(kernels.KERNELS["cpu"], "linear", broken)
+    monkeypatch.setitem(kernels.cpu.KERNELS, "linear", broken)
     with pytest.raises(ZeroDivisionError):
         F.linear([1.0], [[2.0]])
     with mt.use_kernels(False):

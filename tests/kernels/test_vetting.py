@@ -31,7 +31,7 @@ def comparisons(cuda_kernels, tmp_path, monkeypatch):
 def normalise(dtype=np.float32):
     """The result of LayerNorm and ReLU on the GPU, and the kernels that ran."""
     x, ones, ran = (*(mt.tensor(a, dtype=dtype, device="cuda") for a in (X, [1, 1, 1])), [])
-    with temporarily(kernels.log, ran):
+    with temporarily(kernels.switch.log, ran):
         return F.relu(F.layer_norm(x, ones, ones * 0)), ran
 
 
@@ -80,18 +80,18 @@ def test_the_flags_decide_without_a_comparison(comparisons, monkeypatch):
 @pytest.mark.simulated
 def test_a_step_takes_the_rules_after_a_wrong_kernel(comparisons, monkeypatch, caplog):
     plant_a_fault(monkeypatch)
-    with stepping("cuda") as on_gpu, temporarily(kernels.log, ran := []):
+    with stepping("cuda") as on_gpu, temporarily(kernels.switch.log, ran := []):
         loss = float(on_gpu.step(BATCH, 1))
     with stepping("cpu") as on_cpu:
         assert loss == pytest.approx(float(on_cpu.step(BATCH, 1)), 1e-5)
-    assert not set(ran) & set(kernels.KERNELS["cuda"]) and len(caplog.records) == 1
+    assert not set(ran) & set(kernels.cuda.KERNELS) and len(caplog.records) == 1
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("name", kernels.KERNELS["cuda"])
+@pytest.mark.parametrize("name", kernels.cuda.KERNELS)
 @pytest.mark.parametrize("fault", ["a wrong result", "no result"])
 def test_a_fault_in_any_kernel_is_found(cuda_kernels, name, fault, monkeypatch):
-    kernel = kernels.KERNELS["cuda"][name]
+    kernel = kernels.cuda.KERNELS[name]
 
     def faulty(first, *rest, **options):
         first.reshape(-1)[::2] += 1 if fault == "a wrong result" else np.nan
@@ -109,7 +109,7 @@ def test_a_wrong_gradient_is_found_when_the_value_is_right(cuda_kernels, monkeyp
         y, pullback = layers.linear(*arrays)
         return y, lambda grad: (pullback(grad)[0], *pullback(grad * 1.01)[1:])
 
-    monkeypatch.setitem(kernels.KERNELS["cuda"], "linear", faulty)
+    monkeypatch.setitem(kernels.cuda.KERNELS, "linear", faulty)
     assert vetting.first_wrong(np.dtype(np.float32)) == "linear"
 
 

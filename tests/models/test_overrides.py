@@ -5,7 +5,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer import nn, optim
-from minitransformer.decoding.cache import CachedDecoder
+from minitransformer.decoding.decoder import CachedDecoder
 from minitransformer.nn import functional as F
 from minitransformer.runs.folder import Folder
 
@@ -59,31 +59,26 @@ def own_method(model, _):
     model.decoder.layers[0].feed_forward = lambda x: x
 
 
-def patched_class(_, monkeypatch):
-    monkeypatch.setattr(nn.TransformerDecoderLayer, "feed_forward", lambda _, x: x, raising=False)
-
-
 CHANGES = {
     "a layer that knows no cache": (becomes("decoder.layers.1", KnowsNoCache), False),
     "a layer that passes it": (becomes("decoder.layers.1", PassesTheCache), True),
-    "feed_forward": (becomes("decoder.layers.0", OtherFeedForward), True),
+    "feed_forward": (becomes("decoder.layers.0", OtherFeedForward), False),
     "attention": (becomes("decoder.layers.0.self_attn", OtherAttention), False),
-    "a linear layer": (becomes("decoder.layers.0.self_attn.out_proj", OtherLinear), True),
-    "the generator": (becomes("generator", OtherLinear), True),
+    "a linear layer": (becomes("decoder.layers.0.self_attn.out_proj", OtherLinear), False),
+    "the generator": (becomes("generator", OtherLinear), False),
     "the model": (becomes("", OtherModel), False),
-    "a hook": (hook, True),
-    "an instance's method": (own_method, True),
-    "a patched class": (patched_class, True),
+    "a hook": (hook, False),
+    "an instance's method": (own_method, False),
 }
 
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_an_override_runs_in_the_loss_and_in_search(device, monkeypatch, name):
     (change, cached), model = CHANGES[name], small_model().to(device)
-    stock = model(SRC, TGT).numpy()
+    built_in = model(SRC, TGT).numpy()
     change(model, monkeypatch)
     logits = model(SRC, TGT)
-    assert np.abs(logits.numpy() - stock).max() > 0.05
+    assert np.abs(logits.numpy() - built_in).max() > 0.05
     assert_close(model.loss(SRC, TGT, TGT), F.label_smoothed_kl(logits, TGT))
 
     decoder, rows = CachedDecoder(model, SRC), np.arange(3)

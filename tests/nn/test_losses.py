@@ -5,7 +5,7 @@ import minitransformer as mt
 from minitransformer.nn import functional as F
 
 from ..helpers import assert_close, host, leaf
-from ..kernels.twins import fused_loss
+from ..kernels.comparing import fused_loss
 
 
 @pytest.mark.parametrize("targets", [[2], [2, 0]])

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from torch.nn import functional as TF
 
 from minitransformer import nn
-from minitransformer.explain.gradient_checks import rotated
+from minitransformer.checking.cases import rotated
 from minitransformer.nn import functional as F
 from minitransformer.nn import llama
 
-from ..kernels.twins import fused_loss, packed_attention
+from ..kernels.comparing import fused_loss, packed_attention
 from .cases import (
     OPS,
     RATES,

@@ -7,8 +7,8 @@ import tokenizers
 
 import minitransformer as mt
 from minitransformer.data.exact_tokenizers import Pieces
-from minitransformer.runs import layouts
-from minitransformer.runs.export import export
+from minitransformer.hub import layouts
+from minitransformer.hub.export import export
 
 from ..helpers import assert_close, run
 from ..published_models import edit, make, transformers

@@ -47,7 +47,7 @@ def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     assert Folder(tmp_path / "run").read_metrics()[-1]["loss"] < last["loss"] + 0.3
     resumed = Folder(tmp_path / "run").read_run().training
     assert not resumed.cooldown and resumed.optimizer == "adam"  # not a new run's defaults
-    assert json.loads((tmp_path / "run/config.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "run/config.json").read_text())["format_version"] == 4
     saved = (ROOT / f"tests/saved/format-{version}/run/model.safetensors").read_bytes()
     assert (tmp_path / "run/model-step-900.safetensors").read_bytes() == saved
 

@@ -18,7 +18,7 @@ class Sums(nn.Module):
         return mt.tensor(30.0 * np.eye(10)[(np.cumsum(ids + 1, axis=1) - 1) % 10])
 
 
-def stock():
+def built_in():
     return mt.LanguageModel(mt.Config.preset("gpt", **SMALL, vocab_size=11))
 
 
@@ -32,7 +32,7 @@ def test_a_row_stops_at_an_end(end):
 
 
 def test_samples_lie_side_by_side_repeat_with_a_seed_and_differ():
-    model = stock()
+    model = built_in()
     written = mt.generate(model, [[1, 2], [3]], 12, seed=4, samples=3)
     assert len({tuple(row) for row in written}) == 6 and model.training
     assert written[3:] == mt.generate(model, [[3]], 12, seed=4, samples=3)
@@ -40,7 +40,7 @@ def test_samples_lie_side_by_side_repeat_with_a_seed_and_differ():
 
 
 def test_it_writes_what_the_generator_writes():
-    loaded = mt.Generator(stock(), Characters.learn("abcdefghijk"))
+    loaded = mt.Generator(built_in(), Characters.learn("abcdefghijk"))
     ids = mt.generate(loaded.model, loaded.tokenizer.encode(["ab", "k"]), 9, seed=1, samples=2)
     texts = loaded.generate(["ab", "k"], 9, seed=1, samples=2)
     assert [loaded.tokenizer.decode(row) for row in ids] == texts

@@ -12,7 +12,8 @@ import torch
 
 import minitransformer as mt
 from benchmarks.torch_model import TorchTransformer
-from minitransformer.runs import files, published
+from minitransformer.hub import published
+from minitransformer.runs import files
 
 from ..helpers import ROOT, assert_close, refusal, run
 from ..published_models import KINDS, edit, make, transformers

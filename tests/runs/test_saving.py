@@ -43,7 +43,7 @@ def steer(model):
 
 
 @pytest.mark.parametrize("change", [wrap, steer])
-def test_a_model_that_is_no_longer_stock_is_saved_but_not_exported(tmp_path, change):
+def test_a_model_that_is_no_longer_built_in_is_saved_but_not_exported(tmp_path, change):
     loaded, fresh = generator(), generator().model
     change(loaded.model)
     with pytest.raises(mt.InputError, match="transformers cannot run this model"):

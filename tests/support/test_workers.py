@@ -52,7 +52,9 @@ def meet(barrier):
 
 
 def test_a_lone_worker_shares_with_sleeping_threads_and_not_with_blas(two_cores):
-    with workers.threads(1) as pool:
+    with workers.threads(1):
+        assert workers.blas_threads() == 2  # plain code in a program keeps them
+    with workers.threads(1, hold_blas=True) as pool:
         assert set(pool.map(lambda _: threading.get_ident(), range(9))) == {threading.get_ident()}
         first, second = pool.share(meet, [threading.Barrier(2)] * 2)
         assert first[0] != second[0] and first[1:] == second[1:] == (1, 1)
@@ -99,20 +101,3 @@ def test_a_forked_child_gets_threads_of_its_own():
     child.start()
     child.join()
     assert child.exitcode == 0
-
-
-def test_generation_leaves_blas_its_threads_only_while_each_gets_a_core(two_cores, monkeypatch):
-    clock, spinning = types.SimpleNamespace(wall=0.0, used=0.0), workers.Spinning()
-    timers = {"perf_counter": lambda: clock.wall, "process_time": lambda: clock.used}
-    monkeypatch.setattr(workers, "time", types.SimpleNamespace(**timers))
-
-    def threads_in_steps(cores):
-        def step():
-            clock.wall, clock.used = clock.wall + 0.03, clock.used + 0.03 * cores
-            return workers.blas_threads()
-
-        return [spinning.run(step) for _ in range(200)]
-
-    assert set(threads_in_steps(cores=1.95)) == {2}
-    assert threads_in_steps(cores=1).count(2) <= 12
-    assert set(threads_in_steps(cores=1.95)[50:]) == {2}

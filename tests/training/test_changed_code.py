@@ -1,152 +1,98 @@
-"""Training a model whose code a learner has changed."""
+"""Training a class of the user's with --model."""
 
-import shutil
-import threading
+import json
 
-import numpy as np
 import pytest
 
-import minitransformer as mt
-from minitransformer import nn
+from minitransformer.runs import formats
 from minitransformer.runs.folder import Folder
 
-from ..helpers import ROOT, command, refusal, run, spawn
+from ..helpers import run
 from ..run_folders import CPU, language_args, outcome
 
 WARNING = "was trained with other code"
-FORWARD, LOSS, BUILD = mt.LanguageModel.forward, mt.LanguageModel.loss, mt.LanguageModel.__init__
+SCALED = """
+import minitransformer as mt
 
-
-def scaled(by):
-    return lambda *args, **options: FORWARD(*args, **options) * by
-
-
-def with_a_hook(self, config):
-    BUILD(self, config)
-    self.norm.register_forward_hook(lambda module, inputs, out: out * 2)
-
-
-class OwnNorm(nn.RMSNorm):
-    def forward(self, x):
-        return super().forward(x) * 2
-
-
-PATCHES = {
-    "LanguageModel.forward": lambda p: p.setattr(mt.LanguageModel, "forward", scaled(2)),
-    "LanguageModel.__init__": lambda p: p.setattr(mt.LanguageModel, "__init__", with_a_hook),
-    "OwnNorm.forward": lambda p: p.setattr(nn, "RMSNorm", OwnNorm),
-    "ACTIVATIONS['silu']": lambda p: p.setitem(nn.rules.ACTIVATIONS, "silu", nn.activations.gelu),
-}
-
-
-@pytest.fixture(autouse=True)
-def own_notes(monkeypatch):
-    """The guard gives each of its notes once, and other tests look for them."""
-    monkeypatch.setattr("minitransformer.kernels.guard.noted", set())
-
-
-@pytest.mark.parametrize("name", PATCHES)
-def test_a_run_says_when_it_is_opened_without_its_patch(tmp_path, monkeypatch, caplog, name):
-    with monkeypatch.context() as patch:
-        PATCHES[name](patch)
-        assert run(*language_args(tmp_path, steps=1)) == 0
-        mt.load(tmp_path / "run")
-        assert WARNING not in caplog.text
-    mt.load(tmp_path / "run")
-    assert WARNING in caplog.messages[-1] and name in caplog.messages[-1]
-
-
-def test_each_command_says_so_and_resuming_does_not_forget(tmp_path, monkeypatch, capsys, caplog):
-    with monkeypatch.context() as patch:
-        patch.setattr(mt.LanguageModel, "forward", scaled(2))
-        assert run(*language_args(tmp_path, steps=1)) == 0
-        patch.setattr(mt.LanguageModel, "forward", scaled(3))
-        mt.load(tmp_path / "run")
-    assert run(*language_args(tmp_path, steps=2), "--resume") == 0
-    assert WARNING in capsys.readouterr().err
-    assert run("score", tmp_path / "run", "--text", tmp_path / "text", *CPU) == 0
-    assert run("export", tmp_path / "run", "--out", tmp_path / "out") == 0
-    assert run("info", tmp_path / "run") == 0
-    assert caplog.text.count(WARNING) == 4
-    assert "changed_code models.language.LanguageModel.forward\n" in capsys.readouterr().out
-
-
-def test_a_patch_that_comes_with_resuming_is_recorded(tmp_path, monkeypatch, capsys):
-    assert run(*language_args(tmp_path, steps=1)) == 0
-    monkeypatch.setattr(mt.LanguageModel, "forward", scaled(2))
-    for steps, is_recorded in ((1, False), (2, True)):
-        assert run(*language_args(tmp_path, steps=steps), "--resume") == 0
-        assert WARNING in capsys.readouterr().err
-        assert bool(Folder(tmp_path / "run").read_run().changed_code) == is_recorded
-
-
-def test_an_edited_file_is_recorded(tmp_path, caplog):
-    package = shutil.copytree(ROOT / "minitransformer", tmp_path / "minitransformer")
-    with open(package / "nn/masks.py", "a") as file:
-        file.write("EDITED = True\n")
-    assert spawn(command(*language_args(tmp_path, steps=1)), cwd=tmp_path).returncode == 0
-    mt.load(tmp_path / "run")
-    assert WARNING in caplog.text and "nn/masks.py" in caplog.text
-
-
-def test_a_model_that_stores_a_loss_on_itself_trains_as_with_one_worker(
-    tmp_path, monkeypatch, capsys
-):
+class Mine(mt.LanguageModel):
     def forward(self, ids):
-        logits = FORWARD(self, ids)
-        self.auxiliary = (logits * logits).mean()
-        return logits
+        return super().forward(ids) * {}
+"""
+COUNTING = """
+import types
+import numpy as np
+import minitransformer as mt
 
-    monkeypatch.setattr(mt.LanguageModel, "forward", forward)
-    monkeypatch.setattr(mt.LanguageModel, "loss", lambda self, *x: LOSS(self, *x) + self.auxiliary)
-    assert run(*language_args(tmp_path, "one", split=2)) == 0
-    assert run(*language_args(tmp_path, workers=2)) == 0
-    assert "stores auxiliary on itself" in capsys.readouterr().err
-    assert outcome(tmp_path / "run") == outcome(tmp_path / "one")
-
-
-def test_a_patched_model_that_stores_nothing_keeps_its_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(mt.LanguageModel, "forward", scaled(2))
-    assert run(*language_args(tmp_path, steps=1, workers=2)) == 0
-    assert Folder(tmp_path / "run").read_run().training.workers == 2
-
-
-def test_a_loss_that_is_stored_elsewhere_names_one_worker(tmp_path, monkeypatch, capsys):
-    stored, lock = [], threading.Lock()
-
-    def loss(self, *args):
-        if threading.current_thread() is threading.main_thread():
-            return LOSS(self, *args)
-        with lock:  # one worker is done with its graph before the other takes it up
-            if not stored:
-                stored.append(LOSS(self, *args))
-                stored[0].backward()
-        return stored[0]
-
-    monkeypatch.setattr(mt.LanguageModel, "loss", loss)
-    assert "--workers 1" in refusal(capsys, *language_args(tmp_path, workers=2))
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_buffers_are_saved_resumed_and_handed_on(tmp_path, monkeypatch, precision):
-    def build(self, config):
-        BUILD(self, config)
+class Counted(mt.nn.Module):
+    def __init__(self, inner):
+        self.inner, self.helper = inner, types.SimpleNamespace(calls=0)
         self.register_buffer("calls", np.array(0))
-        self.norm.register_buffer("mask", np.array([0, -np.inf], np.float32))
-        self.register_buffer("scratch", np.zeros(2), persistent=False)
+        self.register_buffer("helpers_calls", None)
+        self.register_buffer("mask", np.array([0, -np.inf], np.float32))
 
-    def loss(self, *args):
-        self.calls.data += self.training
-        return LOSS(self, *args)
+    def forward(self, x):
+        self.calls.data += 1
+        self.helper.calls += 1
+        self.helpers_calls = np.array(self.helper.calls)
+        return self.inner(x)
 
-    monkeypatch.setattr(mt.LanguageModel, "__init__", build)
-    monkeypatch.setattr(mt.LanguageModel, "loss", loss)
-    given = {"workers": 2, "valid_every": 2, "average": 2, "cosine_end": 4, "precision": precision}
-    assert run(*language_args(tmp_path, "whole", steps=4, **given)) == 0
-    for steps in (2, 4):
-        assert run(*language_args(tmp_path, steps=steps, **given), "--resume") == 0
+class Mine(mt.LanguageModel):
+    def __init__(self, config):
+        super().__init__(config)
+        self.layers[0].linear2 = Counted(self.layers[0].linear2)
+"""
+
+
+def flag(folder, source):
+    (path := folder / f"mine{len(list(folder.glob('*.py')))}.py").write_text(source)
+    return "--model", f"{path}:Mine"
+
+
+def test_each_command_says_that_a_class_has_changed_and_resuming_does_not_forget(
+    tmp_path, capsys, caplog
+):
+    out, two, three = tmp_path / "run", *(flag(tmp_path, SCALED.format(x)) for x in (2, 3))
+    assert run(*language_args(tmp_path, steps=1), *two) == 0
+    score = "score", out, "--text", tmp_path / "text", *CPU
+    assert run(*score, *flag(tmp_path, SCALED.format("2  # the same"))) == 0
+    assert WARNING not in caplog.text
+    assert run(*language_args(tmp_path, steps=2), "--resume", *three) == 0
+    assert WARNING in capsys.readouterr().err
+    assert run(*score, *three) == run("info", out, *three) == 0
+    assert caplog.text.count(WARNING) == 2 and "changed_code Mine\n" in capsys.readouterr().out
+
+
+def test_a_folder_with_format_3s_digests_opens_as_before(tmp_path, caplog):
+    mine = flag(tmp_path, SCALED.format(2))
+    assert run(*language_args(tmp_path, steps=1), *mine) == 0
+    path = Folder(tmp_path / "run").config
+    content = json.loads(path.read_text())
+    for key in ("format_version", "sha256", "begun_in"):
+        del content[key]
+    for method, is_noted in (("Mine.forward", False), ("LanguageModel.__init__", True)):
+        content["changed_code"] = {"Mine.loss": "1" * 16, method: "0" * 16}
+        old = {"format_version": 3, "sha256": formats.checksum(content)}
+        path.write_text(json.dumps(content | old))
+        assert run("info", tmp_path / "run", *mine) == 0
+        assert (WARNING in caplog.text) == is_noted
+
+
+@pytest.mark.parametrize("more", [[], ["--checkpoint-activations"], ["--precision=bf16"]], ids=str)
+def test_a_buffer_changes_once_a_step_and_is_saved_resumed_and_handed_on(tmp_path, more):
+    mine = *flag(tmp_path, COUNTING), *more
+    given = {"batch_tokens": 1024, "valid_every": 5, "average": 2, "cosine_end": 10}
+
+    def train(out, steps):
+        args = language_args(tmp_path, out, steps=steps, workers=None, **given)
+        assert run(*args, *mine, "--resume") == 0
+        arrays = Folder(tmp_path / out).read_numbered("checkpoints", steps, saved(out))[0]
+        return [arrays[f"weights/layers.0.linear2.{x}"] for x in ("calls", "helpers_calls")]
+
+    def saved(out):
+        return Folder(tmp_path / out).read_run()
+
+    assert train("whole", 10) == [10, 10] and saved("whole").training.split == 1
+    assert train("run", 5) == [5, 5] and train("run", 10) == [10, 10]
     assert outcome(tmp_path / "run")[:2] == outcome(tmp_path / "whole")[:2]
-    tune = ["--init", tmp_path / "run", "--text", tmp_path / "text", "--steps", 1, "--workers", 1]
-    assert run("train", "--out", tmp_path / "tuned", *tune, *CPU) == 0
-    state = mt.load(tmp_path / "tuned").model.state_dict()
-    assert (state["calls"], state["norm.mask"].tolist()) == (4 * 2 + 1, [0, -np.inf])
+    tune = ["--init", tmp_path / "run", "--text", tmp_path / "text", "--steps", 1]
+    assert run("train", "--out", tmp_path / "tuned", *tune, *mine, *CPU) == 0

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from minitransformer.runs.folder import Folder
-from minitransformer.training.step import Stepper
-from minitransformer.training.tasks import Translation
+from minitransformer.runs.settings import Settings
+from minitransformer.training.job import Job
+from minitransformer.training.text_tasks import Translation
 
 from ..helpers import ROOT, command, refusal, run, spawn, train_args
 from ..run_folders import BUSY, contents, outcome, posix_only
@@ -30,7 +31,7 @@ def test_ctrl_c_cuts_a_validation_short_and_loses_nothing(tmp_path, monkeypatch,
 
     monkeypatch.setattr(Translation, "validate", interrupted)
     assert run(*train_args(tmp_path, **BUSY)) == 130 and "went on" not in calls
-    assert f"saved step {min(3 * call, 12)}" in capsys.readouterr().err
+    assert f"after step {min(3 * call, 12)}" in capsys.readouterr().err
     assert run(*train_args(tmp_path, **BUSY), "--resume") == 0
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
@@ -64,8 +65,8 @@ def hang_up():
 @posix_only
 def test_under_nohup_a_hang_up_stops_nothing(tmp_path, monkeypatch, hang_up):
     hang_up(signal.SIG_IGN)
-    step = Stepper.step
-    monkeypatch.setattr(Stepper, "step", lambda *x: os.kill(os.getpid(), signal.SIGHUP) or step(*x))
+    step = Job.step
+    monkeypatch.setattr(Job, "step", lambda *x: os.kill(os.getpid(), signal.SIGHUP) or step(*x))
     assert run(*train_args(tmp_path, steps=2)) == 0
 
 
@@ -79,16 +80,6 @@ def test_a_closed_standard_error_saves_first(tmp_path):
     folder = Folder(tmp_path / "run")
     last = folder.read_metrics()[-1]
     assert folder.steps_of("checkpoints")[-1] == last["step"] and "valid_loss" in last
-
-
-@posix_only
-def test_ctrl_c_while_loading_prints_no_traceback(tmp_path):
-    (tmp_path / "tqdm.py").write_text("import os; os.kill(os.getpid(), 2)")
-    # A shell's background job would hand down its deafness to Ctrl-C.
-    done = spawn(
-        command("check"), cwd=tmp_path, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)
-    )
-    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
 
 
 DYING = """
@@ -124,22 +115,22 @@ def test_kill_9_at_many_moments(tmp_path):
 def test_a_signal_saves_first(tmp_path, monkeypatch, capsys, hang_up, name):
     number = getattr(signal, name)
     assert run(*train_args(tmp_path, "whole", **BUSY)) == 0
-    step = Stepper.step
+    step = Job.step
 
     def interrupted(self, batch, at):
         if at == 5:
             os.kill(os.getpid(), number)
         return step(self, batch, at)
 
-    monkeypatch.setattr(Stepper, "step", interrupted)
+    monkeypatch.setattr(Job, "step", interrupted)
     assert run(*train_args(tmp_path, **BUSY)) == 128 + number
-    assert "saved step 5" in capsys.readouterr().err
+    assert "after step 5" in capsys.readouterr().err
     assert run(*train_args(tmp_path, **BUSY), "--resume") == 0
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
 def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(started, capsys, monkeypatch):
-    monkeypatch.setattr(Stepper, "rate", lambda self, update: 1e38)
+    monkeypatch.setattr(Settings, "rate", lambda *_, **__: 1e38)
     before = contents(started / "run/checkpoints")
     error = refusal(capsys, *train_args(started), "--resume")
     assert "not finite" in error and "step 4 is whole" in error

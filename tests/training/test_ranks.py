@@ -43,13 +43,13 @@ def test_ranks_train_the_same_bits_as_one_process(tmp_path, mpiexec, ranks, thei
 
 
 AT_STEP_3_ON_RANK_1 = """
-from minitransformer.training.step import Stepper
-step = Stepper.step
+from minitransformer.training.job import Job
+step = Job.step
 def failing(self, batch, number):
     if number == 3 and self.ranks.rank == 1:
         {}
     return step(self, batch, number)
-Stepper.step = failing
+Job.step = failing
 """
 
 
@@ -70,7 +70,7 @@ def test_a_failing_rank_ends_the_job_with_its_error(tmp_path, mpiexec):
 
 def test_a_signal_to_one_rank_saves_and_stops_all(tmp_path, mpiexec):
     setup = AT_STEP_3_ON_RANK_1.format("os.kill(os.getpid(), 15)")
-    assert "saved step 3" in mpiexec(2, after(setup, *train_args(tmp_path))).stderr
+    assert "after step 3" in mpiexec(2, after(setup, *train_args(tmp_path))).stderr
     assert Folder(tmp_path / "run").steps_of("checkpoints") == [3]
 
 

@@ -8,38 +8,37 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.data.batches import Batch
-from minitransformer.runs.settings import Settings
-from minitransformer.training import precision, start
+from minitransformer.training import precision
+from minitransformer.training.command import Command
+from minitransformer.training.micro_batches import MicroBatches
 from minitransformer.training.ranks import Ranks
-from minitransformer.training.step import Stepper
-from minitransformer.training.tasks import Translation
 
 from ..devices import SIMULATE
-from ..helpers import BATCH, assert_close, host, small_model, spawn, stepping
+from ..helpers import BATCH, assert_close, host, job_for, small_model, spawn, stepping
 
 
 def flat(arrays):
     return np.concatenate([host(x).ravel() for x in arrays])
 
 
-def weights(stepper):
-    return flat(stepper.master.named.values())
+def weights(job):
+    return flat(job.model.parameters())
 
 
-def means(stepper):
-    return flat(state["mean"] for state in stepper.optimizer.state.values())
+def means(job):
+    return flat(state["mean"] for state in job.optimizer.state.values())
 
 
 def trained(steps=3, **options):
-    with stepping(**options) as stepper:
-        losses = [float(stepper.step(BATCH, number)) for number in range(steps)]
-    return stepper, losses
+    with stepping(**options) as job:
+        losses = [float(job.step(BATCH, number)) for number in range(steps)]
+    return job, losses
 
 
 @pytest.mark.parametrize("split", [1, 2, 4, 50])
 def test_accumulation_equals_the_large_batch(device, split):
-    with stepping(device, split=split) as stepper:
-        total = stepper.summed_gradients(BATCH, 1)
+    with stepping(device, split=split) as job:
+        total = MicroBatches(job.model, job.loss, job.ranks).summed(BATCH.split(split), [0])
     mt.manual_seed(0)
     model = small_model()
     loss = model.loss(BATCH.src, BATCH.inputs, BATCH.targets)
@@ -51,11 +50,10 @@ def test_accumulation_equals_the_large_batch(device, split):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_frozen_and_unused_parameters_are_left_alone(device, precision):
     def train(model):
-        settings = Settings(split=2, warmup=5, clip_norm=0.1, precision=precision)
-        stepper = Stepper(model, Translation(None, settings), settings, device, Ranks())
+        job = job_for(model, device, split=2, clip_norm=0.1, precision=precision)
         for number in range(2):
-            stepper.step(BATCH, number)
-        return stepper.master.arrays()
+            job.step(BATCH, number)
+        return job.model.state_dict()
 
     results = []
     for unused in (False, True):
@@ -77,9 +75,9 @@ def test_frozen_and_unused_parameters_are_left_alone(device, precision):
 
 def test_checkpointing_runs_each_layer_twice():
     calls = []
-    with stepping(checkpoint_activations=True) as stepper:
-        stepper.model.decoder.layers[1].norm1.register_forward_hook(lambda *_: calls.append(1))
-        stepper.step(BATCH, 1)
+    with stepping(checkpoint_activations=True) as job:
+        job.model.decoder.layers[1].norm1.register_forward_hook(lambda *_: calls.append(1))
+        job.step(BATCH, 1)
     assert len(calls) == 2
 
 
@@ -108,18 +106,18 @@ def test_given_the_split_any_workers_train_the_same_bits(how):
 def test_default_workers_and_split(cores, ranks, given, expected):
     job = Ranks()
     job.cores, job.size = cores, ranks
-    _, settings = start.final_settings(given, None, "cpu", job)
+    _, settings = Command(given, "cpu", job).settings(None)
     assert (settings.workers, settings.split) == expected
 
 
 def test_memory_stays_flat_with_the_collector_off():
-    with stepping(workers=2, split=2, model={"dropout": 0.1}) as stepper:
+    with stepping(workers=2, split=2, model={"dropout": 0.1}) as job:
         gc.disable()
         tracemalloc.start()
         try:
             held = []
             for number in range(40):
-                stepper.step(BATCH, number)
+                job.step(BATCH, number)
                 held.append(tracemalloc.get_traced_memory()[0])
         finally:
             tracemalloc.stop()
@@ -129,24 +127,24 @@ def test_memory_stays_flat_with_the_collector_off():
 
 def test_word_dropout_hides_both_inputs_but_no_target_and_only_in_training():
     seen = []
-    with stepping(word_dropout=0.9) as stepper:
-        stepper.model.loss = lambda *arrays: seen.append(arrays[:3])
-        for model in map(stepper.model.train, (True, False)):
-            stepper.task.loss(model, BATCH)
+    with stepping(word_dropout=0.9) as job:
+        job.model.loss = lambda *arrays: seen.append(arrays[:3])
+        for model in map(job.model.train, (True, False)):
+            job.task.loss(model, BATCH)
     whole = BATCH.src, BATCH.inputs, BATCH.targets
     assert [list(map(np.array_equal, x, whole)) for x in seen] == [[0, 0, 1], [1, 1, 1]]
 
 
 def test_muon_takes_the_layers_matrices_and_never_waits(simulator):
-    with stepping("cuda", optimizer="muon", word_dropout=0.1, clip_norm=1.0) as stepper:
+    with stepping("cuda", optimizer="muon", word_dropout=0.1, clip_norm=1.0) as job:
         simulator.reset()
-        losses = [stepper.step(BATCH, number) for number in range(6)]
+        losses = [job.step(BATCH, number) for number in range(6)]
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert float(losses[-1]) < float(losses[0])
-    stacked = {name: stepper.optimizer.matrices.get(x) for name, x in stepper.master.named.items()}
+    stacked = {name: job.optimizer.matrices.get(x) for name, x in job.model.named_parameters()}
     assert stacked["decoder.layers.1.multihead_attn.in_proj_weight"] == [16, 32]
     assert stacked["encoder.layers.0.linear1.weight"] == 1
-    assert len(stepper.optimizer.matrices) == 2 * 4 + 2 * 6
+    assert len(job.optimizer.matrices) == 2 * 4 + 2 * 6
 
 
 @pytest.mark.parametrize(
@@ -155,10 +153,10 @@ def test_muon_takes_the_layers_matrices_and_never_waits(simulator):
 def test_a_tiny_step_on_the_device_never_waits(simulator, kernels, precision):
     tiny = {"encoder_layers": 4, "decoder_layers": 4, "d_model": 128, "d_ff": 256, "heads": 4}
     options = {"model": {**tiny, "dropout": 0.1}, "clip_norm": 1.0, "precision": precision}
-    with mt.use_kernels(kernels), stepping("cuda", **options) as stepper:
+    with mt.use_kernels(kernels), stepping("cuda", **options) as job:
         for number in (1, 2):  # the first also makes Adam's averages
             simulator.reset()
-            loss = stepper.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
+            loss = job.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
             assert simulator.counts["waits"] == 0
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert simulator.counts["uploads"] < 50  # CuPy silently uploads a host array used as an index
@@ -168,29 +166,27 @@ def test_a_tiny_step_on_the_device_never_waits(simulator, kernels, precision):
 
 @pytest.mark.parametrize(("name", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])
 def test_16_bit_training_follows_float32(device, name, dtype):
-    stepper, losses = trained(8, device=device, precision=name, clip_norm=1.0)
-    assert all(x.dtype == dtype for x in stepper.model.parameters())
-    assert all(x.dtype == np.float32 for x in stepper.master.named.values())
-    assert (weights(stepper) != flat(stepper.model.parameters())).any()
-    taken = losses[
-        -stepper.optimizer.steps :
-    ]  # float16 skips its first steps, while the scale settles
+    job, losses = trained(8, device=device, precision=name, clip_norm=1.0)
+    with precision.mixed(name):
+        assert job.model(BATCH.src, BATCH.inputs).dtype == dtype
+    assert all(x.dtype == np.float32 for x in job.model.parameters())
+    taken = losses[-job.optimizer.steps :]  # float16 skips its first steps, while the scale settles
     assert len(taken) >= 4 and taken[-1] < taken[0] - 0.2
     assert_close(taken, trained(len(taken), clip_norm=1.0)[1], 0.02)
 
 
 def test_an_overflowing_step_is_skipped_and_the_scale_adapts(device, monkeypatch):
     monkeypatch.setattr(precision.LossScale, "PATIENCE", 2)
-    with stepping(device, precision="fp16") as stepper:
-        scale, optimizer = stepper.master.scale, stepper.optimizer
-        before, scale.value = weights(stepper), 2.0**30
-        stepper.step(BATCH, 1)
+    with stepping(device, precision="fp16") as job:
+        scale, optimizer = job.scale, job.optimizer
+        before, scale.value = weights(job), 2.0**30
+        job.step(BATCH, 1)
         assert (scale.value, optimizer.steps, optimizer.state) == (2.0**29, 0, {})
-        assert_close(weights(stepper), before, 0)
+        assert_close(weights(job), before, 0)
         scale.value = 64.0
-        stepper.step(BATCH, 2)
-        assert_close(means(stepper), means(trained(1)[0]), 1e-3)  # the scale was undone
-        stepper.step(BATCH, 3)
+        job.step(BATCH, 2)
+        assert_close(means(job), means(trained(1)[0]), 1e-3)  # the scale was undone
+        job.step(BATCH, 3)
         assert (scale.value, optimizer.steps) == (128, 2)
 
 
@@ -217,13 +213,13 @@ from minitransformer import InputError
 from minitransformer.training import precision
 for name in ("fp16", "tf32", "bf16"):
     try:
-        print(precision.prepare(name, "cuda"))
+        print(precision.prepare(name, "cuda") or name)
     except InputError as error:
         print(error)
 """
     done = spawn([SIMULATE, sys.executable, "-c", program], {"CUPY_ON_CPU_ARCH": "75"}, text=True)
     refused = "precision {} needs compute capability 8.0, and this GPU has 7.5"
-    assert done.stdout.splitlines() == ["float16", *map(refused.format, ("tf32", "bf16"))]
+    assert done.stdout.splitlines() == ["fp16", *map(refused.format, ("tf32", "bf16"))]
 
 
 def test_tf32_is_on_only_when_asked_for(cupy):

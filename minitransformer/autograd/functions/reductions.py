@@ -104,9 +104,9 @@ def running_sum(x: Array, *, axis: int) -> Result:
     backward = (*[slice(None)] * axis, slice(None, None, -1))
 
     def pullback(grad: Array) -> tuple[Array]:
-        return (np.cumsum(widen(grad)[backward], axis=axis)[backward],)
+        return (np.cumsum(grad[backward], axis=axis)[backward],)
 
-    return narrow(np.cumsum(widen(x), axis=axis), x), pullback
+    return np.cumsum(x, axis=axis), pullback
 
 
 def along(a: Tensor, axis: int | None) -> tuple[Tensor, int]:

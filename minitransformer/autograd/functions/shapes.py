@@ -172,8 +172,8 @@ def cut(x: Any, places: list[tuple[Any, ...]], axis: int) -> list[Any]:
 
         return values[i], pullback
 
-    if (hub := apply(split, x)).node:
-        hub.node.__class__ = Lasting
+    if node := (hub := apply(split, x)).node:
+        hub.node = Lasting(node.name, hub, node.parents, node.pullback)
     return [apply(part, hub, i=i) for i in range(len(places))]
 
 

@@ -106,14 +106,14 @@ def the_copy_task(mt: Any) -> None:
         model.loss(digits, np.insert(digits, 0, 1, 1), np.insert(digits, 5, 2, 1)).backward()
         adam.step()
     digits = rng.integers(4, 14, (200, 5))
-    written = greedily(mt, mt.decoding.cache.CachedDecoder(model, digits), [9] * 200)
+    written = greedily(mt, part_of(mt, "CachedDecoder")(model, digits), [9] * 200)
     right = sum(tokens == row for tokens, row in zip(written, digits.tolist(), strict=True))
     expect("the share of 200 new sequences that your model copies", right / 200, 1.0, WHOLE, 0.05)
 
 
 def continuation(mt: Any, config: Any, weights: Any, prompt: list[int], count: int) -> list[int]:
     """What the student's engine writes, with a published model's settings and weights."""
-    about_to_load = part_of(mt.nn, "module_extras", "module").about_to_load
+    about_to_load = part_of(mt, "about_to_load")
     with mt.support.modes.temporarily(about_to_load, True):
         model = mt.LanguageModel(mt.Config(**config))
     model.load_state_dict(weights, assign=True)

@@ -137,7 +137,7 @@ softmax_check("log_softmax", log_probabilities, "dx = dy − p·Σ dy")
 @checks(7, "label_smoothed_kl")
 def the_loss(mt: Any) -> None:
     def label_smoothed_kl(logits: Any, *, ids: Any, smoothing: float, pad_id: Any) -> Any:
-        kind = part_of(mt.nn, "smoothing", "losses").SmoothedTarget
+        kind = part_of(mt, "SmoothedTarget")
         target = kind(np.array(ids), logits.shape[1], smoothing, pad_id)
         return mt.nn.rules.label_smoothed_kl(logits, target=target)
 

@@ -24,7 +24,7 @@ MOST_MEMORY = 8 << 30  # bytes, so that a loop which grows a list cannot take th
 def load(folder: Path) -> Any:
     """The student's package, whatever else has its name on Python's path."""
     sys.path.insert(0, str(folder))
-    for name in ("greedy", "beam", "cache", "prompts"):
+    for name in ("greedy", "beam", "prompts"):
         importlib.import_module(f"{PACKAGE}.decoding.{name}")
     return sys.modules[PACKAGE]
 

@@ -1,6 +1,7 @@
 """What the checks share: the table that they fill, calling the student's code, and comparing."""
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -42,9 +43,10 @@ def formula(hint: str) -> str:
     return hint if Now.formulas else "work this input through on paper, and compare"
 
 
-def part_of(package: Any, earlier: str, today: str) -> Any:
-    """A module that has another name in the course folders of earlier releases."""
-    return getattr(package, earlier, None) or getattr(package, today)
+def part_of(package: Any, name: str) -> Any:
+    """A class or a variable that is in another file in the course folders of earlier releases."""
+    modules = [x for path, x in sys.modules.items() if path.startswith(f"{package.__name__}.")]
+    return next(vars(module)[name] for module in modules if name in vars(module))
 
 
 def normal(*shapes: tuple[int, ...], seed: int = 0) -> list[np.ndarray]:

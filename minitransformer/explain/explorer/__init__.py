@@ -1,36 +1,56 @@
 """The explorer: a backward pass, or a model on a text, as one page for a browser."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from ...autograd.tensor import Tensor
-from ...runs.generator import Generator
-from ...runs.translator import Translator
+from ...inference.generator import Generator
+from ...inference.translator import Translator
 from ...support.errors import InputError
+from ..origins import Recording, is_a, is_tensor
 from . import backward, model
+from .names import Names
 from .page import Page
 
 
 @overload
-def explore(tensor: Tensor, /, names: Mapping[str, Any] | None = None) -> Page: ...
+def explore(
+    forward: Callable[[], Any] | Tensor, /, names: Mapping[str, Any] | None = None
+) -> Page: ...
 @overload
 def explore(loaded: Generator | Translator, /, text: str) -> Page: ...
 def explore(subject: Any, /, names: Any = None, text: Any = None) -> Page:  # type: ignore[misc]
-    """A page for a Tensor's backward pass, or for a Translator or a Generator on a text.
+    """A page for a backward pass, or for a Translator or a Generator on a text.
 
-    Tensors and modules take their names from `names`, and otherwise from the caller's variables.
-    Exploring changes no `.grad`, and `backward` can still run afterwards.
+    For a backward pass, give a function that returns the loss. The loss itself will do, but then
+    less is known. Tensors and modules take their names from `names`, or else from your variables.
+    Exploring changes no `.grad`.
     """
     if isinstance(subject, Generator | Translator):
         if not isinstance(text := names if text is None else text, str):
             raise InputError('give the model one text to read, as in explore(loaded, "Ein Hund")')
         return Page("model", model.record(subject, text))
-    if not hasattr(subject, "node"):
-        wanted = "a Tensor, or a Translator or a Generator as mt.load returns"
+    if is_a(subject, "Module") or not (is_tensor(subject) or callable(subject)):
+        wanted = "a function that returns a loss, a Tensor, or what mt.load returns"
         raise InputError(f"explore takes {wanted}, not {type(subject).__name__}")
     if text is not None or not isinstance(names, Mapping | None):
-        raise InputError('a Tensor takes no text, but names, as in explore(loss, {"x": x})')
+        raise InputError('a backward pass takes no text, but names, as in explore(f, {"x": x})')
     caller = sys._getframe(1)
-    variables = {**caller.f_globals, **caller.f_locals}
-    return Page("backward", backward.record(subject, names or {}, variables))
+    return backward_page(
+        subject, names or {}, {**caller.f_locals, **caller.f_globals, **caller.f_locals}
+    )
+
+
+def backward_page(subject: Any, names: Mapping[str, Any], variables: dict[str, Any]) -> Page:
+    for name, x in names.items():
+        if not (is_tensor(x) or is_a(x, "Module")):
+            raise InputError(
+                f"names[{name!r}] must be a Tensor or a Module, not {type(x).__name__}"
+            )
+    recording = Recording()
+    loss = subject if is_tensor(subject) else recording.run(subject)
+    known = [*variables.items(), *recording.variables.values()]
+    return Page(
+        "backward", backward.record(loss, Names({str(k): x for k, x in names.items()}, known))
+    )

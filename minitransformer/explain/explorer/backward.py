@@ -1,8 +1,8 @@
 """Recording a backward pass. The engine computes every gradient, and this file only listens."""
 
 import json
-import sys
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ from ...autograd.graph import Node
 from ...autograd.tensor import Tensor
 from ...support.backend import Array
 from ...support.errors import InputError
-from .. import origins, tracing
+from .. import tracing
+from ..origins import origin_of
 from . import sources
 from .arrays import described
 from .folds import Folds
+from .names import Names
 
 MOST_NODES = 3000
 
@@ -32,13 +34,10 @@ class Shelf:
         return [json.loads(x) for x in self.places]
 
 
-def record(tensor: Tensor, names: Mapping[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+def record(tensor: Tensor, names: Names) -> dict[str, Any]:
     nodes = nodes_of(tensor)
-    tensors, modules = named(nodes[0], names, variables)
-    folds = Folds(nodes, modules)
-    tensors = dict(folds.parameters.values()) | tensors
-    labels, alive = tracing.labels_for(nodes, tensors), {x.node: x for x in tensors.values()}
-    alive[nodes[0]] = tensor
+    folds = Folds(nodes, names)
+    labels, values = tracing.labelled(nodes, names.of(nodes)), values_of(tensor, nodes, names)
     places = {node: i for i, node in enumerate(nodes)}
     arrays, rules, steps = Shelf(), Shelf(), dict[Node, dict[str, Any]]()
 
@@ -46,17 +45,16 @@ def record(tensor: Tensor, names: Mapping[str, Any], variables: dict[str, Any]) 
         return None if array is None else arrays.put(described(array))
 
     def listen(node: Node, grad: Array, given: Sequence[Array], shares: Sequence[Array]) -> None:
-        origin, rule = origins.origin_of(node), sources.rule_of(node)
-        numbers = origin.numbers if origin else [None] * len(node.parents)
+        origin, (rule, pullback) = origin_of(node), sources.rule_of(node)
         inputs: list[dict[str, Any]] = []
         for i, parent in enumerate(node.parents):
             if parent:
-                before = given[i] if given[i].shape != parent.shape else None  # it was broadcast
+                before = before_summing(node, i, grad, given[i])
                 share = {"share": shelved(shares[i]), "before": shelved(before)}
                 inputs.append({"node": places[parent], **share})
-            else:
-                inputs.append({"constant": None if numbers[i] is None else str(numbers[i])})
-        kept = sources.kept_by(rule, node.pullback)
+            elif not origin or origin.inputs[i] is not None:
+                x = origin.inputs[i] if origin and sources.is_numeric(origin.inputs[i]) else None
+                inputs.append({"constant": shelved(x), "name": names.constants.get(id(x))})
         steps[node] = {
             "label": labels[node],
             "op": node.name,
@@ -64,24 +62,44 @@ def record(tensor: Tensor, names: Mapping[str, Any], variables: dict[str, Any]) 
             "dtype": str(node.dtype),
             "fold": folds.of(node),
             "line": sources.line_of(node),
-            "value": shelved(value_of(node, alive)),
+            "value": shelved(values.get(node)),
             "grad": shelved(grad),
-            "rule": rules.put(sources.source_of(rule, node.pullback)),
-            "kernel": sources.is_kernel(node.pullback),
-            "kept": [(name, shelved(x)) for name, x in kept.items()],
+            "rule": rules.put(sources.source_of(rule, pullback)),
+            "kernel": sources.is_kernel(pullback),
+            "kept": [(name, shelved(x)) for name, x in sources.kept_by(rule, pullback).items()],
             "inputs": inputs,
         }
 
     with np.errstate(all="ignore"):  # the page marks each NaN
         tracing.rehearse(tensor, listen)
-    recorded = {"nodes": [steps[node] for node in nodes], "folds": folds.folds}
-    return recorded | {"arrays": arrays.things(), "rules": rules.things()}
+    return {
+        "nodes": [steps[node] for node in nodes],
+        "folds": folds.folds,
+        "arrays": arrays.things(),
+        "rules": rules.things(),
+        "recorded": all(origin_of(node) for node in nodes if node.parents),
+    }
+
+
+def values_of(tensor: Tensor, nodes: list[Node], names: Names) -> dict[Any, Array]:
+    """Those that were recorded, and those that the program still holds."""
+    values = {node: x.data for node, (_, x) in names.tensors.items()} | {tensor.node: tensor.data}
+    for node in nodes:
+        if origin := origin_of(node):
+            values |= dict(zip(node.parents, origin.inputs, strict=True)) | {node: origin.value}
+    return values
+
+
+def before_summing(node: Node, i: int, grad: Array, given: Array) -> Array | None:
+    """If input i was broadcast, the gradient of its copies. `linear` sums its bias's itself."""
+    copies = grad if (node.name, i) == ("linear", 2) else given
+    parent: Any = node.parents[i]
+    return copies if copies.size != math.prod(parent.shape) else None
 
 
 def nodes_of(tensor: Tensor) -> list[Node]:
     """In the order of the walk."""
     root = tracing.root_of(tensor)
-    origins.attach(type(root))
     nodes: list[Node] = tracing.engine_of(root).newest_first(root)
     if len(nodes) > MOST_NODES:
         cause = f"this graph has {len(nodes):,} nodes, and the explorer takes {MOST_NODES:,}"
@@ -90,28 +108,3 @@ def nodes_of(tensor: Tensor) -> list[Node]:
         cause = "backward already ran through this graph and freed it"
         raise InputError(f"{cause}; run the forward pass again, and explore before backward")
     return nodes
-
-
-def named(root: Node, names: Mapping[str, Any], variables: dict[str, Any]) -> list[dict[str, Any]]:
-    """The Tensors by name, and the modules by name. Of two names for one thing, `names` wins."""
-    package = sys.modules[type(root).__module__.partition(".")[0]]
-    kinds = package.Tensor, package.nn.Module
-    for name, x in names.items():
-        if not isinstance(x, kinds):
-            raise InputError(
-                f"names[{name!r}] must be a Tensor or a Module, not {type(x).__name__}"
-            )
-    given = {str(name): x for name, x in names.items()}
-    taken = {id(x) for x in given.values()}
-    guessed = {k: x for k, x in variables.items() if k[:1] != "_" and id(x) not in taken}
-    return [
-        {k: x for k, x in (guessed | given).items() if issubclass(type(x), kind)} for kind in kinds
-    ]
-
-
-def value_of(node: Node, alive: dict[Any, Tensor]) -> Any:
-    origin = origins.origin_of(node)
-    if origin and origin.value is not None:
-        return origin.value
-    tensor = alive.get(node, origin.tensor() if origin else None)
-    return tensor.data if tensor is not None and tensor.node is node else None

@@ -1,11 +1,15 @@
 """What `minitransformer explore` shows when it is given no model."""
 
-from ...autograd.tensor import tensor
+from ...autograd.tensor import Tensor, tensor
 from . import explore
 from .page import Page
 
 
 def a_small_layer() -> Page:
+    return explore(forward)
+
+
+def forward() -> Tensor:
     """It has a broadcast (`bias`) and a value that is used twice (`error`)."""
     x = tensor([[1.0, 2.0], [0.0, -1.0], [-1.0, 1.0]])
     wanted = tensor([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0]])
@@ -18,4 +22,4 @@ def a_small_layer() -> Page:
     error = output - wanted
     squares = error * error
     loss = squares.sum()
-    return explore(loss)
+    return loss

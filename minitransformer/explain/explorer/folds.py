@@ -3,53 +3,42 @@
 from typing import Any
 
 from ...autograd.graph import Node
-from ..origins import origin_of
+from ..origins import is_a, origin_of
+from .names import Names
 
 
 class Folds:
     """A fold is one call of a module. Fold 0 is the whole graph."""
 
-    def __init__(self, nodes: list[Node], named: dict[str, Any]) -> None:
-        """`nodes` are newest first, and `named` has the modules that the user has a name for."""
+    def __init__(self, nodes: list[Node], names: Names) -> None:
+        """`nodes` are newest first."""
+        self.names = names
         self.folds: list[dict[str, Any]] = [{}]
-        self.paths: dict[int, str] = {}  # of each module, by its id
-        self.parameters: dict[Node, tuple[str, Any]] = {}
         self.chains: dict[Node, list[int]] = {}  # each node's folds, outermost first
-        for name, module in sorted(named.items(), key=lambda x: -len(x[1].modules())):
-            self.name_parts(name, module)
         self.fold_ops([node for node in reversed(nodes) if node.parents])
         self.fold_parameters(nodes)
 
-    def name_parts(self, name: str, module: Any) -> None:
-        for path, part in module.named_modules():
-            self.paths.setdefault(id(part), f"{name}.{path}".rstrip("."))
-        for path, parameter in module.named_parameters():
-            self.parameters.setdefault(parameter.node, (f"{name}.{path}", parameter))
-
     def fold_ops(self, ops: list[Node]) -> None:
-        """The nodes of one call are made one after another."""
-        running: list[tuple[Any, int]] = []  # each module, and its fold
+        by_call: dict[Any, int] = {}
         for node in ops:
-            modules = origin.modules if (origin := origin_of(node)) else ()
-            for depth, (module, kind) in enumerate(modules):
-                if depth >= len(running) or running[depth][0] is not module:
-                    parent = running[depth - 1][1] if depth else 0
-                    running[depth:] = [(module, self.new_fold(module(), kind, parent))]
-            del running[len(modules) :]
-            self.chains[node] = [0, *(fold for _, fold in running)]
+            chain = self.chains[node] = [0]
+            for call, module in origin.calls if (origin := origin_of(node)) else ():
+                if call not in by_call:
+                    by_call[call] = self.new_fold(module, chain[-1])
+                chain.append(by_call[call])
 
-    def new_fold(self, module: Any, kind: str, parent: int) -> int:
-        """`module` is None if the program has let go of it."""
-        if module is not None and id(module) not in self.paths:
-            self.name_parts(kind, module)
-        self.folds.append({"path": self.paths.get(id(module), kind), "type": kind, "fold": parent})
+    def new_fold(self, module: Any, parent: int) -> int:
+        kind = type(module).__name__
+        if id(module) not in self.names.paths:
+            self.names.add_module(kind, module)
+        self.folds.append({"path": self.names.paths[id(module)], "type": kind, "fold": parent})
         return len(self.folds) - 1
 
     def fold_parameters(self, nodes: list[Node]) -> None:
         """A parameter goes into the innermost fold that holds every use of it."""
         for node in nodes:
             for leaf in (x for x in node.parents if x and not x.parents):
-                if leaf in self.parameters or getattr(origin_of(leaf), "is_parameter", False):
+                if leaf in self.names.tensors and is_a(self.names.tensors[leaf][1], "Parameter"):
                     earlier = self.chains.get(leaf, self.chains[node])
                     self.chains[leaf] = [fold for fold in earlier if fold in self.chains[node]]
 

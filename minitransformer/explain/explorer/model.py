@@ -11,14 +11,13 @@ from ... import nn
 from ...autograd import graph
 from ...autograd.tensor import Tensor
 from ...data.text import printable
+from ...inference.generator import Generator
+from ...inference.translator import Translator
 from ...nn import functional as F
 from ...nn.module import evaluating
-from ...runs.generator import Generator
-from ...runs.translator import Translator
 from ...support.errors import InputError
-from ...support.modes import temporarily
+from ...support.modes import paused, temporarily
 from ..modules import attention_weights
-from ..origins import recording
 from ..reading import KINDS, Reading, reading_of
 from ..tracing import size_of
 from .arrays import encoded
@@ -28,7 +27,7 @@ LIKELIEST = 5  # tokens at each position
 
 def record(loaded: Generator | Translator, text: str) -> dict[str, Any]:
     reading, model = reading_of(loaded, text), loaded.model
-    with evaluating(model.modules()), temporarily(recording, False):
+    with evaluating(model.modules()):
         layers = predictions(model, reading)
         chosen = reading.written or [guesses[0][0] for guesses in layers[-1]]
         maps, gradients = attention(model, reading), input_gradients(model, reading, chosen)
@@ -103,7 +102,7 @@ def input_gradients(model: Any, reading: Reading, chosen: list[int]) -> dict[str
         for side, name in tables.items():
             modes.enter_context(getattr(model, name).register_forward_hook(becomes_a_leaf(side)))
         modes.enter_context(frozen(model))
-        modes.enter_context(temporarily(graph.paused, -1))  # even inside the caller's no_grad
+        modes.enter_context(temporarily(paused, -1))  # even inside the caller's no_grad
         log_p = F.log_softmax(model(*reading.inputs)[0])[np.arange(len(chosen)), chosen]
         outputs = list(log_p)
     found: dict[str, Any] = {side: [] for side in leaves}

@@ -9,9 +9,12 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...autograd.graph import Node
+from ...nn.module import PACKAGE
 from ...support import backend
-from ..origins import PACKAGE, origin_of
+from ..origins import origin_of
 
 RULE_MODULES = ("autograd.rules", "nn.rules", "nn.losses", "nn.llama", "kernels.layers")
 MOST_LINES = 6  # of one expression
@@ -19,9 +22,10 @@ MOST_LINES = 6  # of one expression
 
 def line_of(node: Node) -> dict[str, Any] | None:
     """The user's lines in three parts, with the expression that made the node in the middle."""
-    if not (origin := origin_of(node)) or not origin.line:
+    origin = origin_of(node)
+    if not (line := origin.line if origin else getattr(node, "line", None)):
         return None
-    code, instruction = origin.line
+    code, instruction = line
     first, last, start, stop = next(itertools.islice(code.co_positions(), instruction // 2, None))
     first, last = first or 0, last or 0
     if last - first >= MOST_LINES:
@@ -39,14 +43,15 @@ def is_kernel(function: Any) -> bool:
     return module.startswith((f"{PACKAGE}.kernels.cpu", f"{PACKAGE}.kernels.cuda"))
 
 
-def rule_of(node: Node) -> Any:
-    """Where a kernel ran, this is the readable rule that it stood in for, if there is one."""
+def rule_of(node: Node) -> tuple[Any, Any]:
+    """And its pullback. Where a kernel ran, this is the rule that it stood in for, if any."""
     origin = origin_of(node)
-    rule = origin.rule if origin else getattr(node.pullback, "__globals__", {}).get(node.name)
-    if is_kernel(node.pullback):
+    pullback = origin.pullback if origin else node.pullback
+    rule = origin.rule if origin else getattr(pullback, "__globals__", {}).get(node.name)
+    if rule is None or is_kernel(pullback):
         modules = (sys.modules[f"{PACKAGE}.{name}"] for name in RULE_MODULES)
         rule = next((getattr(x, node.name) for x in modules if hasattr(x, node.name)), rule)
-    return inspect.unwrap(rule) if rule else None
+    return rule and inspect.unwrap(rule), pullback
 
 
 def source_of(rule: Any, pullback: Any) -> dict[str, Any] | None:
@@ -80,10 +85,10 @@ def kept_by(rule: Any, pullback: Any) -> dict[str, Any]:
         for name, cell in cells:
             with contextlib.suppress(ValueError):  # a variable that was never set
                 kept[name] = cell.cell_contents
-    return {name: x for name, x in kept.items() if is_numeric(x)}
+    return {name: x for name, x in kept.items() if is_numeric(x) and not isinstance(x, int)}
 
 
 def is_numeric(x: Any) -> bool:
-    if hasattr(x, "dtype") and not isinstance(x, type):
+    if isinstance(getattr(x, "dtype", None), np.dtype):
         return backend.is_float(x.dtype) or x.dtype.kind in "biu"
-    return isinstance(x, float)
+    return isinstance(x, int | float)

@@ -4,7 +4,7 @@ from typing import Any
 
 from . import attention, cache, layers, llama, loss, optim, search
 
-TWINS: list[Any] = [
+ALL: list[Any] = [
     *(layers.linear, layers.layer_norm, layers.dropout, layers.add_dropout, layers.activation),
     *(attention.attention, attention.multi_head_attention),
     *(loss.weighted_cross_entropy, loss.linear_kl),
@@ -14,4 +14,4 @@ TWINS: list[Any] = [
     cache.append,
     search.best_tokens,
 ]
-KERNELS = {twin.__name__: twin for twin in TWINS}
+KERNELS = {kernel.__name__: kernel for kernel in ALL}

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.tensor import paused
 from ...nn.masks import Mask
 from ...support import streams, workers
+from ...support.modes import paused
 from .common import BLAS_TYPES, column_sums, supported
 
 BLOCK = 128  # queries in a block

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...support import workers
+from ...support import half, workers
 
 BLAS_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 WORTH_A_THREAD = 1 << 23  # multiplications, which take about as long as waking one
@@ -18,7 +18,7 @@ def supported(*arrays: np.ndarray | None) -> bool:
     for x in arrays:
         if x is not None and not (type(x) is np.ndarray and x.dtype == dtype and x.size and x.ndim):
             return False
-    return dtype in BLAS_TYPES
+    return dtype in BLAS_TYPES and not half.mixed.get()  # which is about to round them
 
 
 def matmul(a: np.ndarray, b: np.ndarray, out: Any = None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One cached step of the stock translator, on plain arrays. Such a step is mostly calls and copies.
+"""One cached step of the built-in translator, on arrays. Such a step is mostly calls and copies.
 
 Attention's 1/√d_k is folded into the query's weights and, in pre-norm, each LayerNorm's gain and
 shift into the product after it. A sentence's hypotheses share one copy of its keys and values.
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import nn
-from ...autograd.tensor import Tensor, observer
+from ...autograd.tensor import Tensor
 from ...decoding.decoder import CachedDecoder
 from ...nn import rules
-from ...nn.pattern import Pattern
-from ..guard import can_skip, is_stock
+from ...nn.attention import Pattern
+from ...nn.module import is_built_in
+from ...support.slots import observer
 from .attention import few_queries
 from .cache import append, take_rows
 from .common import averager, supported
@@ -30,12 +31,12 @@ PARTS = {
 
 
 def next_logits(decoder: CachedDecoder) -> Any:
-    if observer.get() or not (is_stock(decoder) and can_skip(*decoder.modules)):
+    if observer.get() or not (type(decoder) is CachedDecoder and is_built_in(*decoder.modules)):
         return NotImplemented
     if decoder.cache and decoder.length == 1 and can_fold(decoder.model):
         decoder.cache = FoldedCache(decoder)
     cache = decoder.cache
-    # After a step that this twin missed, the plain code reads the prefixes again, and goes on.
+    # After a step that this kernel missed, the plain code reads the prefixes again, and goes on.
     if not isinstance(cache, FoldedCache) or cache.length != decoder.length - 1:
         return NotImplemented
     return cache.step(decoder)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.tensor import paused
-from ...nn.losses import SmoothedTarget
+from ...nn.rules import SmoothedTarget
 from ...support import workers
+from ...support.modes import paused
 from .common import column_sums, matmul, row_sums, runs, supported
 
 ROWS = 512  # tokens whose logits exist at one time

@@ -8,11 +8,11 @@ from typing import Any
 
 from . import attention, layers, loss, optim
 
-TWINS: list[Any] = [
+ALL: list[Any] = [
     *(layers.linear, layers.embedding, layers.layer_norm),
     *(layers.dropout, layers.add_dropout, layers.activation),
     *(attention.attention, attention.multi_head_attention),
     loss.label_smoothed_kl,
     *(optim.adam_for_each, optim.squared_norm, optim.pack),
 ]
-KERNELS = {twin.__name__: twin for twin in TWINS}
+KERNELS = {kernel.__name__: kernel for kernel in ALL}

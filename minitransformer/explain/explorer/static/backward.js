@@ -24,9 +24,13 @@ function firstFew(things, draw) {
 
 // What a step shows
 
+function constantOf({ constant, name }) {
+  const array = data.arrays[constant];
+  return name ?? (array?.shape.length === 0 ? rounded(array.numbers[0]) : "constant");
+}
+
 function formulaOf({ label, op, inputs }) {
-  const termOf = (x) => x.source?.label ?? (x.constant === null ? "·" : rounded(x.constant));
-  const call = `${op}(${inputs.map(termOf).join(", ")})`;
+  const call = `${op}(${inputs.map((x) => x.source?.label ?? constantOf(x)).join(", ")})`;
   if (!inputs.length) return label;
   return label === op ? call : `${label} = ${call}`;
 }
@@ -36,7 +40,7 @@ function foldButton({ parent }) {
 }
 
 function madeAt({ line }) {
-  if (!line) return hint("To see your line here, import explain before this value is made.");
+  if (!line) return false;
   const [before, made, after] = line.parts;
   const text = made !== "" && el("pre", { id: "line" }, before, el("mark", {}, made), after);
   return [hint("Made at ", line.where), text];
@@ -60,6 +64,10 @@ function arriving(node, title) {
   return part("arriving", title, why, row(shares, term("=", total)));
 }
 
+const DROPS_AXES = `This is the second half of a sum, a mean, a maximum or a minimum. The step above it
+  keeps each reduced axis at length 1, and this one drops those axes.`;
+const dropsAxes = ({ op, edges }) => op === "reshape" && edges[0].source.op.startsWith("reduce_");
+
 function ruleOf(node) {
   const rule = data.rules[node.rule];
   if (!rule) return part("rule", "2. The rule", hint("Its source could not be read."));
@@ -71,11 +79,12 @@ function ruleOf(node) {
   });
   const about = rule.pullback ? ". The marked code is its pullback, which runs now." : ".";
   const kept = node.kept.map(([name, array]) => card(array, "it kept ", code(name)));
-  const off = code("mt.use_kernels(False)");
+  const off = code("mt.use_kernels");
   return part(
     "rule",
     "2. The rule",
-    node.kernel && hint("A faster kernel ran here. To run only plain rules, use ", off, "."),
+    node.kernel && hint("A kernel ran here, and not this code, because of ", off, "."),
+    dropsAxes(node) && hint(DROPS_AXES),
     beside([hint(rule.where, about), el("pre", {}, lines)], kept),
   );
 }
@@ -101,10 +110,14 @@ function leaving(node) {
     const adds = [code("backward"), " adds this gradient to its ", code(".grad")];
     return part("leaving", "2. It stops here", el("p", {}, "This is a leaf, so ", adds, "."));
   }
-  const hasConstants = node.inputs.length > node.edges.length;
-  const constants = hasConstants && hint("An input that is a constant gets no gradient.");
-  const shares = row(node.edges.map(received));
-  return [ruleOf(node), part("leaving", "3. What each input receives", shares, constants)];
+  const constants = node.inputs.filter((input) => !input.source);
+  const known = constants.filter(({ constant }) => data.arrays[constant]?.shape.length);
+  const values = known.map((x) => card(x.constant, "value of ", code(constantOf(x))));
+  return [
+    ruleOf(node),
+    part("leaving", "3. What each input receives", row(node.edges.map(received))),
+    constants.length > 0 && part("constants", "A constant gets no gradient", row(values)),
+  ];
 }
 
 function nodePanel(node) {
@@ -142,14 +155,25 @@ function foldPanel(fold) {
 
 // The first NaN or infinity, among the values and among the gradients
 
+/** An infinity counts only if it reaches the result, since a mask's −∞ does no harm. */
+function firstFaultyValue(faultOf) {
+  const nan = nodes.findLast((node) => faultOf(node.value) === "NaN");
+  if (nan || !faultOf(nodes[0].value)) return nan;
+  let first = nodes[0];
+  for (let node = first; node; node = node.edges.find((x) => faultOf(x.source.value))?.source) {
+    first = node;
+  }
+  return first;
+}
+
 function firstFaults() {
   const faultOf = (index) => data.arrays[index]?.fault;
   const inGradients = (node) =>
     [node.grad, ...node.edges.map((x) => x.share)].map(faultOf).find(Boolean);
-  const value = nodes.findLast((node) => faultOf(node.value));
-  const gradient = nodes.find(inGradients);
+  const [value, gradient] = [firstFaultyValue(faultOf), nodes.find(inGradients)];
+  const which = data.recorded ? "The first value" : "Perhaps not the first, but a value";
   return [
-    value && { node: value, text: `The first value with ${faultOf(value.value)} is` },
+    value && { node: value, text: `${which} with ${faultOf(value.value)} is` },
     gradient && { node: gradient, text: `The first gradient with ${inGradients(gradient)} is at` },
   ].filter(Boolean);
 }
@@ -251,6 +275,7 @@ for (const { node, text } of faults) {
     button({ click: () => goInto(node) }, `⚠ ${text} `, code(node.label), ". Go there"),
   );
 }
+byId("lacking").hidden = data.recorded;
 byId("folding").hidden = folds.length === 1;
 byId("open-all").onclick = () => setAll(true);
 byId("fold-all").onclick = () => setAll(false);

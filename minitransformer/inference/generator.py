@@ -9,29 +9,28 @@ import numpy as np
 
 from ..data import chat
 from ..data.running_text import cover
-from ..data.text import Note, valid
+from ..data.text import valid
 from ..decoding.prompts import context_of
 from ..decoding.sampling import Sampling
-from ..kernels.guard import can_skip
+from ..decoding.scoring import log_probabilities
+from ..kernels.edits import is_released
 from ..models.language import LanguageModel
 from ..nn.module import evaluating
 from ..support import workers
-from ..support.errors import InputError, log_note, rephrased
+from ..support.errors import InputError, rephrased
 from ..support.fields import check_known
-from . import generation
-from .loaded import Loaded
-from .scoring import log_probabilities
+from . import continuations
+from .text_model import TextModel
 
 SCORED_TOKENS = 512  # in a batch of windows
 MARGIN = 64  # tokens; cutting a text may change its first few
 LOOK_BACK = 8  # tokens that may change how the next one decodes
 
 
-class Generator(Loaded):
+class Generator(TextModel):
     """What `mt.load` returns for a language model."""
 
-    def __init__(self, model: LanguageModel, tokenizer: Any, note: Note = log_note) -> None:
-        self.model, self.tokenizer, self.note = model.eval(), tokenizer, note
+    model: LanguageModel
 
     def generate(
         self,
@@ -63,7 +62,7 @@ class Generator(Loaded):
         return self.pieces_after(ids, options, chat.ends_of(self.tokenizer))
 
     def texts_after(self, ids: list[list[int]], how: Sampling, ends: Any) -> list[str]:
-        written = generation.collected(self.draws(ids, how, ends), len(ids) * how.samples)
+        written = continuations.collected(self.draws(ids, how, ends), len(ids) * how.samples)
         return [self.text_after(ids[row // how.samples], new) for row, new in enumerate(written)]
 
     def pieces_after(self, ids: list[int], options: dict[str, Any], ends: Any) -> Iterator[str]:
@@ -85,7 +84,7 @@ class Generator(Loaded):
 
     def draws(self, ids: list[list[int]], how: Sampling, ends: Any = None) -> Iterator[Any]:
         ends = self.tokenizer.ends if ends is None else ends
-        return generation.draws(self.model, ids, how, ends, self.tokenizer.adds_start, self.note)
+        return continuations.draws(self.model, ids, how, ends, self.tokenizer.adds_start, self.note)
 
     def text_after(self, prompt: list[int], written: list[int]) -> str:
         """Decoded behind the prompt's end, since some tokenizers drop a text's first space."""
@@ -114,10 +113,12 @@ class Generator(Loaded):
         def score(batch: tuple[np.ndarray, int]) -> np.ndarray:
             ids, lead = batch
             read = np.pad(ids[:, :-1], [(0, 0), (lead, 0)], constant_values=tokens[0])
-            return log_probabilities(self.model, [read], ids[:, 1:])
+            targets = np.pad(ids[:, 1:], [(0, 0), (lead, 0)])
+            return log_probabilities(self.model, [read], targets)[:, lead:]
 
-        # A program's own module or hook may not expect several threads.
-        each = workers.current().share if can_skip(*self.model.modules()) else workers.current().map
+        # The plain code leaves the cores to BLAS, unless a command has taken them from it.
+        is_shared = is_released(self.model) and workers.blas_threads() == 1
+        each = workers.current().share if is_shared else workers.current().map
         return np.concatenate([np.zeros(0, np.float32), *each(score, batches)], axis=None)
 
     def encode(self, texts: Iterable[str], what: str, tail: bool = False) -> list[list[int]]:

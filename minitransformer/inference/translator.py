@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.batches import Corpus, Sentences, fill_evenly
-from ..data.text import Note, clean
+from ..data.text import clean
 from ..data.tokenizers import LONGEST_PIECE, Tokenizer
 from ..decoding.beam import ALPHA, OFFSET, Hypothesis, beam_search
 from ..decoding.decoder import CachedDecoder
 from ..decoding.greedy import greedy
+from ..decoding.scoring import log_probabilities
+from ..kernels.edits import is_released
 from ..models.transformer import Transformer
 from ..nn.module import evaluating
 from ..support import backend, workers
-from ..support.errors import InputError, log_note, rephrased
+from ..support.errors import InputError, rephrased
 from ..support.fields import check_known, count, field, validate
-from .loaded import Loaded
-from .scoring import log_probabilities
+from .text_model import TextModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,7 @@ class Search:
     )
     max_output_extra: int = count(12, "allow this many tokens beyond that ratio", below=2**20)
     batch_tokens: int = count(12288, "the batch size: source tokens, less padding, times the beam")
-    workers: int | None = count(None, "CPU threads", unset="one for each core, up to 8")
+    workers: int | None = count(None, "CPU threads", unset=workers.USUAL)
 
     def __post_init__(self) -> None:
         validate(self)
@@ -50,12 +51,12 @@ class Translation(NamedTuple):
     score: float  # log-probability over the length penalty
 
 
-class Translator(Loaded):
+class Translator(TextModel):
     """What `mt.load` returns. The options of each method are the fields of `Search`."""
 
-    def __init__(self, model: Transformer, tokenizer: Tokenizer, note: Note = log_note) -> None:
-        self.model, self.tokenizer, self.note = model.eval(), tokenizer, note
-        self.cut_lines = 0  # how many translations have reached the length limit so far
+    model: Transformer
+    tokenizer: Tokenizer
+    cut_lines = 0  # how many translations have reached the length limit so far
 
     def translate(self, lines: Iterable[str], beam: int = Search.beam, **options: Any) -> list[str]:
         """One line out for each line in, in order. A blank line gives a blank line."""
@@ -123,7 +124,8 @@ def search_tokens(
 
     order = np.argsort(sentences.lengths, kind="stable")
     order = order[sentences.lengths[order] > 1]  # blank lines never reach the model
-    threads = (search.workers or workers.default_count(device)) if device == "cpu" else 1
+    usual = workers.default_count(device) if is_released(model) else 1
+    threads = (search.workers or usual) if device == "cpu" else 1
     tokens = search.batch_tokens // search.beam
     batches = fill_evenly(order, sentences.lengths, tokens, threads)[::-1]
     with evaluating(model.modules()), workers.threads(max(1, min(threads, len(batches)))) as pool:

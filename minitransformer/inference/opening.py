@@ -3,39 +3,49 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
+from ..hub import published
 from ..models.language import LanguageModel
+from ..runs import built_in
+from ..runs.folder import Folder
+from ..runs.formats import OWN_TASK, Run
 from ..support import backend
 from ..support.errors import InputError, rephrased
-from . import published, stock
-from .folder import Folder
-from .formats import OWN_TASK, Run
 from .generator import Generator
-from .loaded import Loaded
 from .translator import Translator
 
 
-def load(place: str | os.PathLike[str], device: str = "cpu", given: Any = None) -> Any:
-    """`given` is a program's own class, or an instance to load the weights into."""
+@overload
+def load(run_dir: str | os.PathLike[str], device: str = "cpu") -> Translator | Generator: ...
+@overload
+def load(run_dir: str | os.PathLike[str], device: str = "cpu", *, model: Any) -> Any: ...
+def load(run_dir: str | os.PathLike[str], device: str = "cpu", model: Any = None) -> Any:
+    """Open a run folder, a published model's folder, or "hf:OWNER/NAME".
+
+    A translator gives a Translator, a language model a Generator, and a run of `train` its model.
+    `model` is a class of your own, or an instance to load the weights into.
+    """
     backend.namespace(device)  # refuse a bad device before any download
-    if isinstance(place, str) and place.startswith("hf:"):
-        loaded = load_published(published.download(place.removeprefix("hf:")), given)
-    elif is_published(Path(place)):
-        loaded = load_published(Path(place), given)
+    if isinstance(run_dir, str) and run_dir.startswith("hf:"):
+        model, tokenizer = read_published(published.download(run_dir.removeprefix("hf:")), model)
+    elif is_published(Path(run_dir)):
+        model, tokenizer = read_published(Path(run_dir), model)
     else:
-        loaded = Folder(place).load(given)
-    (loaded.model if isinstance(loaded, Loaded) else loaded).to(device)
-    return loaded
+        model, tokenizer = Folder(run_dir).read_model(model)
+    model.to(device)
+    if tokenizer is None:
+        return model
+    return (Generator if isinstance(model, LanguageModel) else Translator)(model, tokenizer)
 
 
-def load_published(folder: Path, given: Any) -> Generator:
-    loaded = published.load(folder)
+def read_published(folder: Path, given: Any) -> tuple[LanguageModel, Any]:
+    model, tokenizer = published.load(folder)
     if given is not None:
-        stock.check_kind(given, LanguageModel)
+        built_in.check_kind(given, LanguageModel)
         with rephrased(InputError, before=f"{folder} does not fit the model that was given: "):
-            loaded.model = stock.build(given, loaded.model.config, stock.weights_of(loaded.model))
-    return loaded
+            model = built_in.build(given, model.config, built_in.weights_of(model))
+    return model, tokenizer
 
 
 def is_published(path: Path) -> bool:
@@ -55,7 +65,7 @@ def load_with_tokenizer(place: str | Path, device: str, given: Any = None) -> An
     if (run := own_run(place)) and run.task == OWN_TASK:
         cause = f"{place} was made by mt.train with {run.own['model']}, and has no tokenizer"
         raise InputError(f"{cause}; open it in Python, with mt.load(..., model=)")
-    return load(place, device, given)
+    return load(place, device, model=given)
 
 
 def load_translator(place: str | Path, device: str, given: Any = None) -> Translator:

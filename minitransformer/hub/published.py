@@ -11,11 +11,11 @@ from ..data.exact_tokenizers import Missing, Pieces
 from ..models.config import Config
 from ..models.language import LanguageModel
 from ..nn.module import about_to_load
+from ..runs import files
 from ..support.errors import InputError, rephrased, require
 from ..support.fields import as_list
 from ..support.modes import temporarily
-from . import files, layouts
-from .generator import Generator
+from . import layouts
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 NOT_WEIGHTS = (".attn.bias", ".attn.masked_bias", ".inv_freq")  # constants that older files hold
@@ -62,7 +62,8 @@ def read_config(path: Path) -> tuple[layouts.Family, Config]:
         return layouts.from_their_config(theirs)
 
 
-def load(folder: Path) -> Generator:
+def load(folder: Path) -> tuple[LanguageModel, Any]:
+    """The model and its tokenizer."""
     family, c = read_config(folder / "config.json")
     tokenizer = read_tokenizer(folder, family)
     sizes = f"vocab_size {c.vocab_size}, width {c.d_model} and {c.max_positions} positions"
@@ -90,14 +91,11 @@ def load(folder: Path) -> Generator:
         raise InputError(f"{folder} has a weight that its config.json does not explain: {extra[0]}")
     with rephrased(InputError, before=f"the weights in {folder} do not fit its config.json: "):
         model.load_state_dict(weights, assign=True)
-    return Generator(model, tokenizer)
+    return model, tokenizer
 
 
 def read_weight(path: Path, key: str) -> np.ndarray:
-    array = files.read_array(path, key, as_float32=True)
-    if array.size and not np.isfinite([array.min(), array.max()]).all():
-        raise InputError(f"{path} is damaged: {key} is not finite")
-    return array
+    return files.read_array(path, key, as_float32=True)
 
 
 def weight_files(folder: Path) -> list[str]:

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from minitransformer.course import skeleton
-from minitransformer.course.payoffs import projects
+from minitransformer.course.demos import projects
 from minitransformer.course.stages import REQUIRED
 
 from ..helpers import refusal, run
@@ -32,7 +32,7 @@ def folder(solution, monkeypatch):
 
 
 @pytest.mark.parametrize("number", range(1, REQUIRED + 1))
-def test_a_stages_payoff_needs_nothing_from_later_ones(folder, monkeypatch, capsys, number):
+def test_a_stages_demo_needs_nothing_from_later_ones(folder, monkeypatch, capsys, number):
     later = skeleton.sources(number + 1)
     for symbol, (stage, file) in PLACES.items():
         if stage > number:
@@ -48,7 +48,7 @@ def test_a_stages_payoff_needs_nothing_from_later_ones(folder, monkeypatch, caps
 
 
 @pytest.mark.parametrize("name", ["bpe", "gpt", "sampling"])
-def test_a_projects_payoff_learns_the_given_text(folder, tmp_path, capsys, name):
+def test_a_projects_demo_learns_the_given_text(folder, tmp_path, capsys, name):
     (text := tmp_path / "text").write_text("жук \x1b[2J ёж\n" * 200, "utf-8")
     assert run("course", "show", f"{folder}/..", "--project", name, "--text", text) == 0
     assert "ж" in (out := capsys.readouterr().out) and "\x1b" not in out
@@ -58,6 +58,6 @@ def test_a_projects_payoff_learns_the_given_text(folder, tmp_path, capsys, name)
     )
 
 
-def test_the_loops_payoff_runs_the_students_loop(folder, capsys):
+def test_the_loops_demo_runs_the_students_loop(folder, capsys):
     assert run("course", "show", f"{folder}/..", "--project", "loop") == 0
     assert re.search(r"losses: \d\.\d\d\n(.* -> .*\n){8}", capsys.readouterr().out)

@@ -9,11 +9,11 @@ import numpy as np
 import safetensors.numpy
 
 from ..data.exact_tokenizers import ExactTokenizer, Missing
+from ..models.language import LanguageModel
+from ..runs import built_in, changed_code, files
+from ..runs.files import as_json
 from ..support.errors import InputError, log_note
-from . import changed_code, files, layouts, stock
-from .files import as_json
-from .generator import Generator
-from .translator import Translator
+from . import layouts
 
 # The special tokens that transformers' tokenizer classes assume, where their files name none.
 ASSUMED = {
@@ -22,10 +22,10 @@ ASSUMED = {
 }
 
 
-def export(loaded: Any, out: Path) -> None:
+def export(model: Any, tokenizer: Any, out: Path) -> None:
     files.check_empty(out)
-    convert: Any = for_torch if isinstance(loaded, Translator) else for_transformers
-    weights, others = convert(loaded)
+    convert = for_transformers if isinstance(model, LanguageModel) else for_torch
+    weights, others = convert(model, tokenizer)
     with files.writing(out):
         out.mkdir(parents=True, exist_ok=True)
     with files.replacing(out / "model.safetensors") as partial:
@@ -34,22 +34,22 @@ def export(loaded: Any, out: Path) -> None:
         files.write_bytes(out / name, content)
 
 
-def for_torch(loaded: Translator) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
+def for_torch(model: Any, tokenizer: Any) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
     """A tied weight is stored under each of its names, as a strict `load_state_dict` wants."""
-    others = {"config.json": as_json(dataclasses.asdict(loaded.model.config))}
-    saved = loaded.tokenizer.saved
-    return loaded.model.state_dict(), others | ({"tokenizer.model": saved} if saved else {})
+    others = {"config.json": as_json(dataclasses.asdict(model.config))}
+    saved = tokenizer.saved
+    return model.state_dict(), others | ({"tokenizer.model": saved} if saved else {})
 
 
-def for_transformers(loaded: Generator) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
-    c, tokenizer, weights = loaded.model.config, loaded.tokenizer, {}
+def for_transformers(model: Any, tokenizer: Any) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
+    c, weights = model.config, {}
     family, config = layouts.to_their_config(c)
-    if cause := stock.difference(loaded.model):
+    if cause := built_in.difference(model):
         raise InputError(f"transformers cannot run this model, because {cause}")
-    changes = changed_code.changes_in(loaded.model)
-    if names := [name for name in changes if not name.startswith("optim")]:
+    changes = changed_code.changes_in(model)
+    if names := changed_code.of_the_model(changes):
         log_note(f"transformers will run the model without your changes to {', '.join(names)}")
-    for name, parameter in loaded.model.named_parameters():
+    for name, parameter in model.named_parameters():
         keys, array = list(layouts.their_names(family, name)), parameter.numpy()
         # Q, K and V, of which the last two may be narrower; or else equal parts.
         cuts = [c.d_model, (c.d_model + len(array)) // 2] if len(keys) == 3 else len(keys)

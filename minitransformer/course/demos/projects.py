@@ -1,4 +1,4 @@
-"""A payoff for each project. Each is given the student's package, their project and a text."""
+"""A demo for each project. Each is given the student's package, their project and a text."""
 
 from typing import Any
 

@@ -1,6 +1,5 @@
 """Sampling from any model that maps ids to logits, for many prompts at once."""
 
-import inspect
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -11,9 +10,11 @@ from ..data.batches import fill
 from ..data.text import Note
 from ..decoding.prompts import PromptDecoder, context_of
 from ..decoding.sampling import Sampling, sample
+from ..decoding.shortcuts import LOGITS, takes
 from ..nn import Module
 from ..nn.checks import expect
-from ..support import backend, streams, workers
+from ..nn.module import is_built_in
+from ..support import backend, streams
 from ..support.errors import log_note
 
 BATCH_TOKENS = 4096  # in a batch of prompts, with what they will write
@@ -80,25 +81,11 @@ def draws(
         backend.namespace(parameter.device)  # makes it the current GPU
     for rows in batches(model, ids, how.max_new_tokens):
         decoder = PromptDecoder(model, [ids[i] for i in rows], keeps_first)
-        paced: Any = Paced(decoder)
-        for row, token in sample(paced, decoder.start, how, [*map(stream, rows.tolist())], ends):
+        for row, token in sample(decoder, decoder.start, how, [*map(stream, rows.tolist())], ends):
             if decoder.has_slid and not said:
                 said = True
                 note(f"the text is too long, so the {context}-token context slides")
             yield int(rows[row]), token
-
-
-class Paced:
-    """Chooses the threads for each of a decoder's steps. Between them, BLAS is the caller's."""
-
-    def __init__(self, decoder: PromptDecoder) -> None:
-        self.decoder, self.select = decoder, decoder.select
-
-    def step(self, tokens: np.ndarray) -> Any:
-        if self.decoder.cached:
-            return workers.spinning.run(lambda: self.decoder.step(tokens))
-        with workers.threads(1):  # it reads the whole prompt
-            return self.decoder.step(tokens)
 
 
 def batches(model: Module, ids: list[list[int]], new_tokens: int) -> list[np.ndarray]:
@@ -106,6 +93,10 @@ def batches(model: Module, ids: list[list[int]], new_tokens: int) -> list[np.nda
     sizes = np.array([len(x) for x in ids], int)
     lengths = np.minimum(sizes + min(new_tokens, 2**31), context_of(model))
     groups = [np.argsort(lengths, kind="stable")]
-    if "real" not in inspect.signature(model.forward).parameters:
+    if not takes(model, "real"):
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
-    return [rows for group in groups for rows in fill(group, lengths, BATCH_TOKENS)]
+    tokens = BATCH_TOKENS
+    if not is_built_in(*model.modules()):  # it makes logits for every token of its input at once
+        widest = max((max(x.shape, default=1) for x in model.parameters()), default=1)
+        tokens = min(tokens, LOGITS // widest)
+    return [rows for group in groups for rows in fill(group, lengths, tokens)]

@@ -1,4 +1,4 @@
-"""A payoff for each stage. `mt` is the student's package."""
+"""A demo for each stage. `mt` is the student's package."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...explain import explore, origins
+from ...explain import explore
 from .. import grader
 from ..checks.decoding import continuation, greedily
+from ..checks.tools import part_of
 from .screen import chart, shaded, side_by_side
 
 
@@ -41,11 +42,13 @@ def a_derivative(mt: Any) -> None:
     (y := (x**2).sin() - x).backward(np.ones(64))
     chart(x.data, ("·", "sin(x²) − x", y.data), ("*", "its derivative", x.grad))
 
-    origins.attach(type(x.node))
-    a, b = mt.tensor(2.0, requires_grad=True), mt.tensor(3.0, requires_grad=True)
-    c = a - b
-    loss = c**2 - c.sin()
-    explore(loss).save(page := Path(mt.__path__[0]).with_name("stage-1.html"))
+    def forward() -> Any:
+        a, b = mt.tensor(2.0, requires_grad=True), mt.tensor(3.0, requires_grad=True)
+        c = a - b
+        loss = c**2 - c.sin()
+        return loss
+
+    explore(forward).save(page := Path(mt.__path__[0]).with_name("stage-1.html"))
     print(f"To watch your walk one step at a time, open this page in a browser: {page}")
 
 
@@ -191,7 +194,7 @@ def a_race(mt: Any) -> None:
 def copies(mt: Any) -> None:
     print("Your model trains, and then your search writes its copies of new sequences:")
     digits = np.random.default_rng(1).integers(4, 14, (8, 5))
-    decoder = mt.decoding.cache.CachedDecoder(with_adam(mt, 300)[0], digits)
+    decoder = part_of(mt, "CachedDecoder")(with_adam(mt, 300)[0], digits)
     for source, written in zip(digits, greedily(mt, decoder, [9] * 8), strict=True):
         print(*source - 4, " -> ", *np.array(written, int) - 4)
 

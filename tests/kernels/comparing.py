@@ -10,6 +10,7 @@ from minitransformer.nn import checks
 from minitransformer.nn import functional as F
 from minitransformer.support import streams
 from minitransformer.support.modes import temporarily
+from minitransformer.support.slots import offered
 
 from ..helpers import assert_close, host, leaf
 
@@ -27,7 +28,7 @@ def fused_loss(x, weight, targets, smoothing, pad_id):
     """What the twin of a model's `loss` does with its last states."""
     generator = mt.nn.Linear(1, 1, bias=False)
     vars(generator)["weight"] = weight
-    if not kernels.guard.allows_twins():
+    if not offered.get():
         return F.label_smoothed_kl(generator(x), targets, smoothing, pad_id)
     return models.loss_of(x, generator, targets, smoothing, pad_id)
 
@@ -42,7 +43,7 @@ def compare(f, shapes, device="cpu", dtype=np.float32, scale=1.0):
         (True, [leaf(x, device, dtype) for x in arrays]),
         (False, [leaf(host(x)) for x in arrays]),
     ):
-        with mt.use_kernels(fast), streams.using(0), temporarily(kernels.log, log):
+        with mt.use_kernels(fast), streams.using(0), temporarily(kernels.switch.log, log):
             out = f(*inputs)
             out.backward(host(normal(out.shape, 99)))
         results.append([out, *(x.grad for x in inputs)])

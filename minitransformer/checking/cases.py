@@ -9,7 +9,7 @@ import numpy as np
 from .. import kernels, nn
 from ..autograd.functions import concatenate, maximum, stack, where
 from ..autograd.gradcheck import GradcheckError, Passed, gradcheck
-from ..autograd.tensor import Tensor, apply, no_grad, paused, tensor
+from ..autograd.tensor import Tensor, apply, no_grad, tensor
 from ..autograd.transforms import grad
 from ..models.config import Config
 from ..models.language import LanguageModel
@@ -18,7 +18,7 @@ from ..nn import functional as F
 from ..nn import llama
 from ..support import streams
 from ..support.backend import on_device_of
-from ..support.modes import temporarily
+from ..support.modes import paused
 
 IDS = np.array([[3, 1, 3], [2, 4, 0]])
 SOME_BLIND = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0]], bool)  # one query sees no key
@@ -156,7 +156,7 @@ class Check(NamedTuple):
         if with_kernels:
             culprit = f"the kernel of {self.name} is wrong"
             culprit = f"{self.name} fails with kernels too" if by_rule.failure else culprit
-            is_sound = not by_rule.failure and kernels.allows_twins()
+            is_sound = not by_rule.failure
             by_kernel = outcome_of(lambda: self.by_kernels(nearby if is_sound else {}), culprit)
         if self.nests:
             second = outcome_of(self.second_order, f"the rule of {self.name}, in second order")
@@ -170,7 +170,7 @@ class Check(NamedTuple):
                 values.append(self.f(*self.inputs).numpy())
         if not np.allclose(values[0], values[1:], rtol=1e-9, atol=1e-9):
             raise GradcheckError("its value is not the rule's")
-        with kernels.use_kernels(True), temporarily(kernels.guard.trusted, True):
+        with kernels.use_kernels(True):
             return self.first_order(nearby)
 
     def first_order(self, nearby: dict[bytes, Tensor]) -> Passed:

@@ -1,4 +1,4 @@
-"""What `course show` runs. Each payoff needs only the student's code up to its own stage."""
+"""What `course show` runs. Each demo needs only the student's code up to its own stage."""
 
 import importlib
 import sys

@@ -1,0 +1,1 @@
+"""Checking gradients: the cases of `minitransformer check`."""

@@ -1,0 +1,1 @@
+"""Published models, in Hugging Face's layout: reading them, and writing them."""

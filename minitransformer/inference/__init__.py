@@ -1,0 +1,1 @@
+"""Using a trained model: what `mt.load` returns, and `mt.generate`."""
