@@ -13,13 +13,12 @@ import minitransformer as mt
 from minitransformer import kernels
 from minitransformer.autograd import rules
 from minitransformer.autograd.functions import elementwise, reductions
-from minitransformer.autograd.tensor import observer
 from minitransformer.checking import cases
 from minitransformer.nn import llama, losses
 from minitransformer.nn import rules as layer_rules
 from minitransformer.support import backend, streams
 from minitransformer.support.modes import temporarily
-from minitransformer.support.slots import SLOTS
+from minitransformer.support.slots import SLOTS, observer
 
 from .helpers import assert_close, host
 from .op_table import OPS, SEED

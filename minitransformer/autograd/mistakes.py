@@ -7,6 +7,7 @@ import functools
 import inspect
 import numbers
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -16,10 +17,12 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 
 from ..support import backend
+from ..support.errors import Diverged, InputError
 from ..support.modes import paused
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+PACKAGE = __name__.partition(".")[0]
 FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 inspector: ContextVar[Any] = ContextVar("inspector", default=None)  # for explain.find_nan
 
@@ -137,6 +140,47 @@ def in_place(combine: Callable[[Any, Any], Any], symbol: str) -> Callable[..., A
         return x
 
     return method
+
+
+def not_finite(parameters: list[Any]) -> Diverged:
+    culprits = (
+        f"the gradient of {getattr(x, 'name', '') or 'a Tensor'} (parameter {i}, shape {x.shape})"
+        for i, x in enumerate(parameters)
+        if x.grad is not None and not np.isfinite(x.grad).all()
+    )
+    return Diverged(
+        f"{next(culprits, 'the norm of the gradients')} is not finite, so no weight was changed; "
+        "explain.find_nan() finds the op"
+    )
+
+
+def checked_update(
+    update: Any, weight: Any, grad: Any, state: Any, lr: float, decay: float
+) -> None:
+    """Run an optimizer's `update`, which trains nothing unless it works in place."""
+    before = weight.copy() if state["step"] == 1 and lr and not is_ours(update) else None
+    has_gradient = before is not None and grad.any()
+    returned = update(weight, grad, state, lr, decay)
+    if returned is not None or (has_gradient and rebinds(update, (weight != before).any())):
+        raise InputError(
+            "update must change the weight in place, as `weight -= step` does; "
+            "`weight = weight - step` makes a new array, and trains nothing"
+        )
+
+
+def rebinds(update: Any, has_moved: bool) -> bool:
+    """Whether it assigns to its first argument. Not moving is no proof, as it may be waiting."""
+    name = next(iter(inspect.signature(update).parameters))
+    try:
+        source = inspect.getsource(update)
+    except OSError:  # it was typed at Python's prompt
+        return not has_moved
+    from_itself = rf"{name}\s*[-+*/]" if has_moved else ""
+    return bool(re.search(rf"^\s*{name}\s*=\s*{from_itself}", source, re.MULTILINE))
+
+
+def is_ours(function: Any) -> bool:
+    return getattr(function, "__globals__", {}).get("__name__", "").startswith(f"{PACKAGE}.")
 
 
 # What a PyTorch user may type, and how it is spelled here

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..nn import rules
-from ..support.backend import Array, to_numpy
+from ..support.backend import Array, places_of_largest, to_numpy
 from ..support.slots import replaceable
 from ..support.tokens import TRANSLATOR, Special
 from .decoder import Decoder, survivors
@@ -101,7 +101,7 @@ def picked(x: Array, places: Array) -> Array:
 def best_tokens(logits: Array, *, count: int) -> tuple[Array, Array]:
     """The log-probabilities and ids of each row's `count` likeliest tokens, best first."""
     log_p, _ = rules.log_softmax(logits, axis=-1)
-    ids = np.sort(np.argpartition(-logits, count - 1)[:, :count])  # far quicker than a whole sort
+    ids = np.sort(places_of_largest(logits, count))
     ids = picked(ids, np.argsort(-picked(logits, ids), kind="stable"))
     return picked(log_p, ids), ids
 

@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any
 
 from ..autograd.graph import Node
+from ..autograd.mistakes import PACKAGE
 from ..autograd.rules import Result, Rule
-from ..nn.module import PACKAGE
 from ..support.modes import temporarily
 
 STUDENTS = "mytransformer"  # the engine in a course folder

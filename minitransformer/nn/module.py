@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 
+from ..autograd.mistakes import PACKAGE, is_ours
 from ..autograd.tensor import Tensor, no_grad, raw, tensor
 from ..support import backend
 from ..support.backend import Array
@@ -24,7 +25,6 @@ Out = TypeVar("Out", covariant=True)
 about_to_load = ContextVar("about_to_load", default=False)
 # The modules whose `train` is running, since a child may refer to its parent.
 being_switched: ContextVar[tuple[int, ...]] = ContextVar("being_switched", default=())
-PACKAGE = __name__.partition(".")[0]
 
 
 class Parameter(Tensor):
@@ -287,7 +287,3 @@ def is_built_in(*modules: Any) -> bool:
         and all(isinstance(each, Module) for each in filter(callable, vars(x).values()))
         for x in modules
     )
-
-
-def is_ours(function: Any) -> bool:
-    return getattr(function, "__globals__", {}).get("__name__", "").startswith(f"{PACKAGE}.")

@@ -1,16 +1,21 @@
 """SGD, Adam and AdamW. The `train` command uses these same classes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..autograd import mistakes
 from ..autograd.tensor import Tensor
+from ..nn import checks
 from ..nn.checks import at_least_zero, expect
 from ..support.backend import Array, on_device_of, widen
 from ..support.slots import replaceable
-from . import bookkeeping, rules
-from .bookkeeping import Params, Rate, State
+from . import rules, saving
+from .saving import State
+
+Rate = float | Callable[[int], float]
+Params = Iterable[Tensor] | Iterable[dict[str, Any]]
 
 
 class Optimizer:
@@ -33,9 +38,9 @@ class Optimizer:
     ) -> None:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
-        self.groups = bookkeeping.groups_of(params)  # a tied parameter is here only once
+        self.groups = checks.groups(params)  # a tied parameter is here only once
         for settings in ({"lr": lr, "weight_decay": weight_decay}, *self.groups.values()):
-            bookkeeping.check_numbers(settings)
+            checks.rates(settings)
         self.state: dict[Tensor, State] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
@@ -62,7 +67,7 @@ class Optimizer:
     ) -> None:
         for x, lr, decay in zip(live, rates, decays, strict=True):
             grad = x.grad if self.max_grad_norm is None else x.grad * scale
-            bookkeeping.check_in_place(self.update(x.data, grad, self.advance(x), lr, decay))
+            mistakes.checked_update(self.update, x.data, grad, self.advance(x), lr, decay)
 
     def update(self, weight: Array, grad: Array, state: State, lr: float, decay: float) -> Any:
         """Change one parameter's array in place. `state` has its "step", and its averages."""
@@ -79,7 +84,7 @@ class Optimizer:
             return 1.0
         self.grad_norm = norm = np.sqrt(rules.squared_norm(*(x.grad for x in live)))
         if self.checks_gradients and not np.isfinite(norm):
-            raise bookkeeping.not_finite(list(self.groups))
+            raise mistakes.not_finite(list(self.groups))
         return np.minimum(self.max_grad_norm / (norm + 1e-6), 1.0)
 
     def advance(self, parameter: Tensor) -> State:
@@ -94,11 +99,11 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the state. Keys such as "0.mean" count parameters in the order given."""
-        return {key: x.copy() for key, x in bookkeeping.flat_state(self).items()}
+        return {key: x.copy() for key, x in saving.flat_state(self).items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load all of the state, or none."""
-        self.steps, self.state = bookkeeping.parse_state(state, self)
+        self.steps, self.state = saving.parse_state(state, self)
 
 
 class SGD(Optimizer):
@@ -163,4 +168,4 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, max_grad_norm=max_grad_norm)
         self.weight_decay = weight_decay
-        bookkeeping.check_numbers({"weight_decay": weight_decay})
+        checks.rates({"weight_decay": weight_decay})

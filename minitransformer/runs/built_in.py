@@ -49,7 +49,10 @@ def put_weights(model: nn.Module, weights: Weights, empties: bool = False) -> No
             setattr(module, name, backend.on_device_of(model.parameters()[0], weights[key]))
         elif empties and key not in weights:
             setattr(module, name, None)
-    model.load_state_dict(weights, assign=True)
+    buffers = saved_buffers(model)  # which may change whenever the model runs, and so are copied
+    model.load_state_dict(
+        {k: x.copy() if k in buffers else x for k, x in weights.items()}, assign=True
+    )
 
 
 def record_of(model: nn.Module) -> dict[str, Any]:

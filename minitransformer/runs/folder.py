@@ -149,6 +149,8 @@ class Folder:
         arrays, about = files.read_arrays(self.numbered(kind, step))
         if about.get("run_id") != run.run_id or about.get("kind") != kind:
             raise InputError(f"{self.numbered(kind, step)} is not one of this run's {kind}")
+        for name in arrays if run.begun_in == 1 else ():  # it has no checksum
+            files.check_finite(self.numbered(kind, step), name, arrays[name])
         return upgrade.checkpoint(arrays, about, run) if kind == "checkpoints" else (arrays, about)
 
     def write_numbered(self, kind: str, step: int, run: Run, arrays: Weights, **about: Any) -> None:

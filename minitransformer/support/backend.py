@@ -89,6 +89,11 @@ def on_device_of(like: Array, array: Array) -> Array:
     return to_device(array, device_of(like))
 
 
+def places_of_largest(x: Array, count: int) -> Array:
+    """In each row, in any order. A partition is far quicker than a sort, but CuPy's waits."""
+    return (np.argsort(-x) if on_gpu(x) else np.argpartition(-x, count - 1))[..., :count]
+
+
 @functools.singledispatch
 def scatter_add(values: Array, index: tuple[Any, ...], shape: tuple[int, ...]) -> Array:
     """Zeros of `shape` with `values` added at `index`. A repeated index adds each time."""

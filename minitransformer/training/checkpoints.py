@@ -4,9 +4,10 @@ import dataclasses
 from typing import Any
 
 from ..data.text import Note
-from ..optim import Optimizer, bookkeeping
-from ..runs import built_in, files
+from ..optim import Optimizer, saving
+from ..runs import built_in
 from ..runs.folder import Folder, Run, Weights
+from ..runs.formats import OWN_TASK
 from ..support import backend
 from ..support.errors import InputError, rephrased
 from .attributes import Attributes
@@ -41,7 +42,7 @@ def capture(job: Job, progress: Progress, attributes: Attributes) -> Checkpoint:
 def state_of(optimizer: Optimizer) -> dict[str, Any]:
     """Its `state_dict`. Ours would copy the averages, which are twice the size of the model."""
     is_ours = type(optimizer).state_dict is Optimizer.state_dict
-    return bookkeeping.flat_state(optimizer) if is_ours else optimizer.state_dict()
+    return saving.flat_state(optimizer) if is_ours else optimizer.state_dict()
 
 
 def optimized(job: Job) -> list[str]:
@@ -77,11 +78,8 @@ def latest(folder: Folder, run: Run) -> Checkpoint | None:
     if steps := folder.steps_of("checkpoints"):
         advice = f"; remove it to resume from step {steps[-2]}" if len(steps) > 1 else ""
         with rephrased(InputError, after=advice):
-            arrays, about = folder.read_numbered("checkpoints", steps[-1], run)
-            for key in arrays if run.begun_in == 1 else ():  # it has no checksum
-                files.check_finite(folder.numbered("checkpoints", steps[-1]), key, arrays[key])
-            return arrays, about
-    if folder.model.exists():  # it is only ever written after a checkpoint
+            return folder.read_numbered("checkpoints", steps[-1], run)
+    if folder.model.exists() and (run.data_sha256 or run.task == OWN_TASK):  # and not `save`'s
         raise InputError(f"{folder.path} has a model but no checkpoint left to resume from")
     return None
 

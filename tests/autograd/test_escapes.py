@@ -36,8 +36,10 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("escape", ESCAPES)
 def test_a_lost_gradient_is_an_error_that_says_what_to_write(escape, way):
-    with pytest.raises((TypeError, ValueError), match=r"np\.stack.*\.item\(\) or \.detach\(\)"):
+    with pytest.raises((TypeError, ValueError)) as caught:
         WAYS[way](ESCAPES[escape])
+    # For an assignment, NumPy raises an error of its own from ours.
+    assert "use .item() or .detach()" in str(caught.value.__cause__ or caught.value)
 
 
 @pytest.mark.filterwarnings("error")

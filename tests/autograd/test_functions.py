@@ -120,7 +120,7 @@ def test_the_pullback_of_split_makes_the_whole_array_once():
     def inspect(node, grad, shares):
         sizes.extend(share.size for share in shares if node.name in ("split", "part"))
 
-    with temporarily(mt.autograd.graph.inspector, inspect):
+    with temporarily(mt.autograd.mistakes.inspector, inspect):
         total.backward()
     assert sum(sizes) == x.size and host(x.grad).sum(1).tolist() == [0] + [10] * 49
 

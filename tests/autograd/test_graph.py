@@ -59,6 +59,8 @@ def test_gradients_do_not_share_memory():
 @pytest.mark.parametrize("runs_backward", [False, True])
 def test_a_graph_has_no_reference_cycles(kernels, runs_backward):
     model, ids = small_model(dropout=0.1, attention_dropout=0.1), padded_ids([4, 2])
+    with mt.use_kernels(kernels):
+        model.loss(ids, ids, ids)  # which fills some caches
     gc.collect()
     gc.disable()
     try:

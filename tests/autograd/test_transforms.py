@@ -143,14 +143,13 @@ def test_nested_levels_are_not_confused():
     assert mt.grad(lambda x: x * mt.grad(lambda y: x * y)(2.0))(3.0) == 6
 
 
-def test_grad_of_a_function_that_closes_over_parameters_gives_an_array():
+def test_grad_of_a_function_that_closes_over_parameters_lets_them_learn():
     layer = nn.Linear(2, 1)
-    with pytest.warns(UserWarning, match="pass a Tensor") as caught:
-        found = mt.grad(lambda x: layer(x).sum())(np.ones(2, np.float32))
-    assert {warning.filename for warning in caught} == {__file__}
-    assert type(found) is np.ndarray and found.dtype == np.float32
-    assert_close(found, layer.weight.data[0])
-    assert layer.weight.grad is None
+    slope = mt.grad(lambda x: layer(x).sum())
+    (slope(np.ones(2, np.float32)) ** 2).sum().backward()
+    assert_close(layer.weight.grad, 2 * layer.weight.data)
+    with mt.no_grad():
+        assert type(slope(np.ones(2, np.float32))) is np.ndarray
 
 
 def test_grad_of_a_tensor_can_be_differentiated_by_backward():

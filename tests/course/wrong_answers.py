@@ -175,7 +175,7 @@ WRONG = {
     "TransformerEncoderLayer.forward": [
         ("mask=mask, ", ""),
         ("self.norm2", "self.norm1"),
-        ("lambda x:", "lambda _:"),
+        ("partial(self.self_attn, mask", "lambda _: self.self_attn(x, mask"),
         (", cache=cache", ""),
     ],
     "TransformerDecoderLayer.forward": [

@@ -88,7 +88,7 @@ def test_the_page_shows_what_a_wrong_pullback_really_gave(visit):
     def square(x):
         return x * x, lambda grad: (grad * 7,)
 
-    tab = visit(explain.explore(square(leaf(3.0))))
+    tab = visit(explain.explore(lambda: square(leaf(3.0))))
     assert cards(tab, ".leaving") == [[7]]
     assert texts(tab, ".rule mark") == ["lambda grad: (grad * 7,)"]
 

@@ -3,6 +3,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer import explain
+from minitransformer.support.slots import offered
 
 from ..helpers import assert_close, leaf, padded_ids, small_model
 
@@ -64,6 +65,6 @@ def test_the_profile_counts_calls_and_says_what_ran(device):
     by_op = {row["op"]: row for row in rows}
     attention = by_op.get("multi_head_attention") or by_op["attention"]
     assert (by_op["layer_norm"]["calls"], attention["calls"]) == (12, 6)
-    assert by_op["linear"]["ran"] == "plain"
-    assert by_op["multiply"]["ran"] == "rule"
+    assert by_op["linear"]["ran"] == ("kernel" if offered.get() else "plain")
+    assert by_op["multiply"]["ran"] == "plain"
     assert "backward ms" in str(rows).splitlines()[0]

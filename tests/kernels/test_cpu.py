@@ -7,8 +7,8 @@ import pytest
 
 import minitransformer as mt
 from minitransformer import kernels, nn
-from minitransformer.decoding import cache
 from minitransformer.decoding.beam import best_tokens
+from minitransformer.decoding.decoder import CachedDecoder
 from minitransformer.kernels.cpu import attention, common, folding
 from minitransformer.nn import functional as F
 from minitransformer.support import workers
@@ -94,7 +94,7 @@ def test_encoding_in_groups_changes_no_logit(changes):
     src[0], src[1] = np.roll(src[0], 3), 0  # padding on the left, and nothing else
     tgt, shapes = padded_ids([1] * 150), []
     expected = model(src, tgt).data[:, 0]
-    assert_close(cache.CachedDecoder(model, src).step(tgt), expected)
+    assert_close(CachedDecoder(model, src).step(tgt), expected)
     model.encoder.register_forward_hook(lambda module, inputs, out: shapes.append(out.shape[:2]))
     folding.encode_in_groups(model, src)
     rows, lengths = np.transpose(shapes)
@@ -124,7 +124,7 @@ def test_the_decoding_kernels_match_the_rules(changes, widths, activation):
     for parameter in model.parameters():
         parameter.data += 0.1 * rng.standard_normal(parameter.shape)
     src = padded_ids([5, 2, 7, 3, 6, 1, 4, 4])
-    fast, readable = cache.CachedDecoder(model, src), cache.CachedDecoder(model, src)
+    fast, readable = CachedDecoder(model, src), CachedDecoder(model, src)
     count, width = len(src), 1
     for step in range(22):
         tokens = rng.integers(1, 11, (count, width))
@@ -142,7 +142,7 @@ def test_the_decoding_kernels_match_the_rules(changes, widths, activation):
 
 def test_the_plain_code_takes_over_in_the_middle_of_a_search():
     model, src, tgt = small_model().eval(), padded_ids([5, 2, 3]), padded_ids([4, 4, 4], 1)
-    decoder, rows = cache.CachedDecoder(model, src), np.arange(3)
+    decoder, rows = CachedDecoder(model, src), np.arange(3)
     for t, on in enumerate([True, True, False, True]):
         with mt.use_kernels(on):
             assert_close(decoder.step(tgt[rows, t, None]), model(src, tgt).data[rows, t])

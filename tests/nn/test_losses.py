@@ -51,10 +51,9 @@ def test_the_squared_error_keeps_its_inputs_dtype(reduction, expected):
     assert_close(loss, expected, 0)
 
 
-def test_the_squared_error_warns_when_it_broadcasts():
-    with pytest.warns(UserWarning, match=r"target of shape \(2,\) with \(2, 1\)"):
-        loss = F.mse_loss(leaf([[1], [3]]), [1.0, 3.0])
-    assert loss.item() == 2  # every pair, where 0 was meant
+def test_the_squared_error_refuses_to_broadcast():
+    with pytest.raises(mt.InputError, match=r"\(2, 1\) against a target of shape \(2,\)"):
+        F.mse_loss(leaf([[1], [3]]), [1.0, 3.0])
 
 
 def test_a_loss_refuses_integer_predictions():

@@ -11,7 +11,7 @@ X = np.ones((1, 2), np.float32)
 
 def test_freezing_a_module():
     layer = nn.Linear(2, 2)
-    with pytest.warns(UserWarning, match=r"requires_grad_\(False\)"):
+    with pytest.raises(mt.InputError, match=r"requires_grad_\(False\)"):
         layer.requires_grad = False
     assert not layer.requires_grad_(False)(X).requires_grad
     assert layer.requires_grad_()(X).requires_grad
@@ -27,7 +27,7 @@ def test_a_hook_that_changes_its_output_in_place_must_return_it():
         return out
 
     layer = nn.Linear(2, 2)
-    with layer.register_forward_hook(forgets), pytest.warns(UserWarning, match="return out"):
+    with layer.register_forward_hook(forgets), pytest.raises(mt.InputError, match="return out"):
         layer(X)
     with layer.register_forward_hook(returns):
         assert not layer(X).any()

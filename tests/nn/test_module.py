@@ -65,9 +65,9 @@ def test_a_pickled_module_has_the_right_gradient_in_a_new_process():
     assert float(spawn([sys.executable, "-c", program], input=pickle.dumps(layer)).stdout) == 100
 
 
-def test_replacing_a_parameter_with_a_tensor_warns():
+def test_replacing_a_parameter_with_a_tensor_is_refused():
     layer = nn.Linear(2, 2)
-    with pytest.warns(UserWarning, match="weight was a Parameter"):
+    with pytest.raises(mt.InputError, match="weight is a Parameter"):
         layer.weight = layer.weight * 0.5
 
 

@@ -8,7 +8,6 @@ import tokenizers
 import minitransformer as mt
 from minitransformer.data.exact_tokenizers import Pieces
 from minitransformer.hub import layouts
-from minitransformer.hub.export import export
 
 from ..helpers import assert_close, run
 from ..published_models import edit, make, transformers
@@ -111,7 +110,7 @@ def test_a_tokenizer_saved_with_its_ids_alone_still_exports_them(tmp_path, ends,
     saved = {"tokenizer": loaded.tokenizer.to_json(), "start": 7, "ends": ends}
     loaded.tokenizer = Pieces(json.dumps(saved).encode())
     assert Pieces.of(*saved.values()).saved == loaded.tokenizer.saved  # so its digest stands
-    export(loaded, tmp_path / "out")
+    loaded.export(tmp_path / "out")
     config = json.loads((tmp_path / "out/config.json").read_text())
     assert (config["bos_token_id"], config["eos_token_id"]) == (7, written)
 
@@ -125,7 +124,7 @@ def test_a_model_with_no_tokenizer_keeps_its_ids(tmp_path):
 
 def test_our_exported_tokenizer_composes_accents_as_we_do(tmp_path):
     loaded = mt.load(SAVED.parents[1] / "format-2/language")
-    export(loaded, tmp_path)
+    loaded.export(tmp_path)
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert [theirs("zwo\u0308lf").input_ids] == loaded.tokenizer.encode(["zw\xf6lf"])
 

@@ -74,14 +74,17 @@ def test_a_stream_handles_only_the_end_of_its_prompt_and_of_its_text(tokenizer, 
 
 
 @pytest.mark.parametrize("changes", [{}, {"preset": "gpt2"}, {"window": 5, "kv_heads": 1}])
-def test_only_the_row_that_slides_is_read_again(device, changes):
+def test_only_the_row_that_slides_is_read_again(device, changes, monkeypatch):
     model = generator(Characters.learn("abcdefgh"), **changes).model.to(device)
     prompts = [np.random.default_rng(n).integers(0, 8, n).tolist() for n in (16, 2, 3, 13, 1)]
     alone = [mt.generate(model, [x], 45, seed=3)[0] for x in prompts]
     assert mt.generate(model, prompts, 45, seed=3) == alone
 
-    shapes = []
-    model.embedding.register_forward_pre_hook(lambda _, x: shapes.append(x[0].shape))
+    shapes, embedding = [], F.embedding
+    monkeypatch.setattr(
+        F, "embedding", lambda x, *rest: shapes.append(x.shape) or embedding(x, *rest)
+    )
+    monkeypatch.setattr(model, "positions", None)
     mt.generate(model, prompts[:3], 12, seed=3)
     assert [rows for rows, length in shapes if length > 1] == [3, 1, 1, 1]
 
@@ -95,7 +98,7 @@ def peak_of(f):
 
 
 def test_scoring_never_holds_all_the_logits():
-    size, logits = 20_000, 4 * 1000 * 20_000
+    size, logits = 30_000, 4 * 1000 * 30_000
     loaded = generator(
         Characters(json.dumps(list("\nab")).encode()), vocab_size=size, max_positions=999
     )

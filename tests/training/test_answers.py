@@ -50,14 +50,18 @@ def test_characters_need_no_extra(tmp_path, monkeypatch):
     changes = {"src": None, "tgt": None, "vocab_size": None, "pairs": pairs, "valid_pairs": pairs}
     assert run(*train_args(tmp_path, tokenizer="char", steps=80, lr=0.02, **changes)) == 0
     assert mt.load(tmp_path / "run").translate(["9+3", "a b"]) == ["12", "b a"]
-    assert set(Folder(tmp_path / "run").about_model()["scores"]) == {"loss", "exact"}
+    assert set(Folder(tmp_path / "run").about_model()["scores"]) == {
+        "loss",
+        "exact",
+        "cross_entropy",
+    }
 
 
 @pytest.mark.parametrize(("select", "step"), [("loss", 1), ("bleu", 2), ("exact", 3)])
 def test_select_says_which_score_chooses(tmp_path, monkeypatch, select, step):
     rows = iter([(1.0, 5, 5), (2.0, 9, 5), (3.0, 5, 9)])
     scores = lambda *_: dict(zip(["loss", "bleu", "exact"], next(rows), strict=True))  # noqa: E731
-    monkeypatch.setattr("minitransformer.training.tasks.Translation.validate", scores)
+    monkeypatch.setattr("minitransformer.training.text_tasks.Translation.validate", scores)
     assert run(*train_args(tmp_path, steps=3, valid_every=1, average=1, select=select)) == 0
     assert Folder(tmp_path / "run").about_model()["source"] == f"step {step}"
 

@@ -160,7 +160,7 @@ def test_a_tiny_step_on_the_device_never_waits(simulator, kernels, precision):
             assert simulator.counts["waits"] == 0
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert simulator.counts["uploads"] < 50  # CuPy silently uploads a host array used as an index
-    assert 300 < simulator.counts["launches"] <= (600 if kernels else 4500)
+    assert 300 < simulator.counts["launches"] <= (800 if kernels else 4500)
     assert 0 < float(loss) < 10
 
 

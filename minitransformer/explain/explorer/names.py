@@ -37,8 +37,8 @@ class Names:
         found: dict[Node, str] = {}
         for node in nodes:
             found |= in_attention(node)
-        found |= {x: origin.name for x in nodes if (origin := origin_of(x)) and origin.name}
-        return found | {x: self.tensors[x][0] for x in nodes if x in self.tensors}
+        found |= {x: self.tensors[x][0] for x in nodes if x in self.tensors}
+        return found | {x: origin.name for x in nodes if (origin := origin_of(x)) and origin.name}
 
 
 def held(name: str, x: Any, depth: int) -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd.graph import Node
-from ...nn.module import PACKAGE
+from ...autograd.mistakes import PACKAGE
 from ...support import backend
 from ..origins import origin_of
 
@@ -56,6 +56,7 @@ def rule_of(node: Node) -> tuple[Any, Any]:
 
 def source_of(rule: Any, pullback: Any) -> dict[str, Any] | None:
     """The rule's lines, and which of them are its pullback."""
+    rule = rule or pullback  # of a rule that is local to a function, only that is known
     try:
         lines, first = inspect.getsourcelines(rule)
     except (OSError, TypeError):  # as for a rule that was typed at Python's prompt

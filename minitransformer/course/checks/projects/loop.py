@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import types
 from typing import Any
 
 import numpy as np
@@ -153,9 +154,9 @@ def trained(mt: Any, loop: Any, model: Any, pairs: Pairs, held_out: Pairs, steps
         return kind.encode(self, src)
 
     what = trying(f"train on {len(pairs)} pairs, for {steps} steps")
-    model.__class__ = type(kind.__name__, (kind,), {"encode": encode})
+    model.encode = types.MethodType(encode, model)
     losses = loop.train(model.eval(), *given, steps, np.random.default_rng(0))
-    model.__class__ = kind
+    del model.encode
     expect_true(is_same(given, [pairs, held_out]), "it changed the pairs that it was given")
     expect_true(all(modes), "dropout was off for a training batch; call model.train()")
     fits = len(modes) == steps and len(updates) > steps * 0.9  # a rate of 0 changes nothing
