@@ -17,13 +17,14 @@ from minitransformer.support import workers
 from minitransformer.support.tokens import END, PAD, START, UNKNOWN
 
 from . import race
+from .trainers import as_the_command
 
 Ids = list[list[int]]
 
 
 class Ours:
     def __init__(self, run: str, ids: Ids) -> None:
-        allocator.keep_freed_memory()  # as the command does
+        self.modes = as_the_command(1)
         self.model, self.ids = mt.load(run).model, ids
 
     def decode(self, beam: int) -> Ids:
@@ -39,6 +40,7 @@ class Torch:
 
         from .torch_model import TorchTransformer
 
+        allocator.keep_freed_memory()
         torch.set_num_threads(workers.usable_cores())
         torch.set_grad_enabled(False)
         ours, self.torch, self.sentences = mt.load(run).model, torch, Sentences(ids)
@@ -67,6 +69,7 @@ class CTranslate2:
     def __init__(self, run: str, ids: Ids, parallel: bool, batch_tokens: int) -> None:
         import ctranslate2
 
+        allocator.keep_freed_memory()
         cores, self.batch_tokens = workers.usable_cores(), batch_tokens
         threads = (cores, 1) if parallel else (1, cores)
         with tempfile.TemporaryDirectory() as folder:

@@ -57,10 +57,10 @@ def stages(args: argparse.Namespace, scratch: str) -> dict[str, Stage]:
     return {
         "machine": Stage("The machine", 30, ["-c", ABOUT]),
         "micro": Stage("micro.py", 300, ["-m", "minitransformer.micro", *on]),
-        "plain": Stage("Copy task, plain code", 90, ours("copy", "--no-kernels", *brief)),
+        "plain": Stage("Copy task, plain code", 90, ours("copy", *brief)),
         "first": Stage("Copy task, compiling the kernels", 90, ours("copy", "--kernels", *brief)),
         "copy": Stage("Copy task, annotated", 120, ours("copy", "--kernels", *annotated)),
-        "check": Stage("Gradient checks, rules and kernels", 300, ours("check", "--kernels")),
+        "check": Stage("Gradient checks, plain code and kernels", 300, ours("check", "--kernels")),
         "tests": Stage("Device tests", 600, tests + ["tests/optim"] * rehearses),
         "tiny": Stage("A step of tiny in fp32", 90, race("tiny", 2048, 20)),
         "base": Stage(

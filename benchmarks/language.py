@@ -1,7 +1,6 @@
 """Language models beside torch and transformers: training steps, logits, generation and loading."""
 
 import argparse
-import contextlib
 import dataclasses
 import math
 import tempfile
@@ -13,15 +12,16 @@ import numpy as np
 import minitransformer as mt
 from minitransformer.cli import allocator
 from minitransformer.data.running_text import Windows, cover
-from minitransformer.runs import published
+from minitransformer.decoding.sampling import Sampling
+from minitransformer.hub import published
 from minitransformer.runs.folder import Folder, build_model
 from minitransformer.support import workers
-from minitransformer.training import loop, sources, start
-from minitransformer.training.ranks import Ranks
-from minitransformer.training.step import Stepper
+from minitransformer.training import loop, sources
+from minitransformer.training.command import Command
 from minitransformer.training.text_tasks import Language
 
 from . import lora, race
+from .trainers import as_the_command, job_for
 
 SMALLEST = "distilbert/distilgpt2"
 PUBLISHED = [SMALLEST, "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -32,7 +32,7 @@ def setup(name: str | None) -> tuple[Any, Any, Windows]:
     """The model, the settings that `train --text` would use, and a batch of random tokens."""
     given = {"text": "-"} | ({"init": name} if name else {})
     given |= {"d_model": 768} if name else {}  # as --init would, for the choice of workers
-    config, settings = start.final_settings(given, None, "cpu", Ranks())
+    config, settings = Command(given).settings(None)
     length, size = (128, 50257) if name else (config.max_positions, 65)
     ids = np.random.default_rng(0).integers(0, size, (settings.batch_tokens // length, length + 1))
     return dataclasses.replace(config, vocab_size=size), settings, Windows(ids)
@@ -57,20 +57,18 @@ def theirs(name: str) -> Any:
 
 class OurStep:
     def __init__(self, name: str | None) -> None:
-        allocator.keep_freed_memory()
         config, settings, self.batch = setup(name)
         model = mt.load(f"hf:{name}").model if name else fresh(config)
-        self.stack = contextlib.ExitStack()
-        self.stack.enter_context(workers.threads(settings.workers))
-        self.stepper = Stepper(model, Language(None, settings), settings, "cpu", Ranks())
+        self.modes = as_the_command(settings.workers)
+        self.job = job_for(model, Language(None, settings))
 
     def loss_without_dropout(self) -> float:
-        with mt.nn.module.evaluating(self.stepper.model.modules()):
-            return float(self.stepper.task.loss(self.stepper.model, self.batch))
+        with mt.nn.module.evaluating(self.job.model.modules()):
+            return float(self.job.task.loss(self.job.model, self.batch))
 
     def train(self, steps: int) -> None:
         for number in range(steps):
-            self.stepper.step(self.batch, number)
+            self.job.step(self.batch, number)
 
     def memory(self) -> float:
         return race.peak_megabytes()
@@ -82,6 +80,7 @@ class TorchStep:
 
         from .torch_language import TorchLanguageModel
 
+        allocator.keep_freed_memory()
         torch.set_num_threads(workers.usable_cores())
         config, self.settings, batch = setup(name)
         self.torch, self.ids, self.name = torch, torch.from_numpy(batch.ids), name
@@ -117,8 +116,9 @@ class TorchStep:
 
 
 class OurModel:
+    """The plain code in a Python program, with no allocator setting."""
+
     def __init__(self, name: str) -> None:
-        allocator.keep_freed_memory()
         self.loaded, self.peak = mt.load(f"hf:{name}"), race.peak_megabytes()
 
     def loading(self) -> float:
@@ -133,7 +133,7 @@ class OurModel:
         return self.loaded.model([ids]).numpy()
 
     def greedy(self, ids: list[int], count: int = 50) -> list[int]:
-        how = mt.decoding.sampling.Sampling(max_new_tokens=count, temperature=0)
+        how = Sampling(max_new_tokens=count, temperature=0)
         return [token for _, token in self.loaded.draws([ids], how)]
 
 
@@ -204,11 +204,10 @@ def losses_on(text: str) -> list[str]:
 
     from .torch_language import TorchLanguageModel
 
-    config, settings = start.final_settings({"text": text}, None, "cpu", Ranks())
+    config, settings = Command({"text": text}).settings(None)
     task = sources.read_text(settings, config.max_positions, None, None, print)
-    with tempfile.TemporaryDirectory() as out:
-        allocator.keep_freed_memory()
-        loop.train(out, {"text": text}, "cpu", print)
+    with tempfile.TemporaryDirectory() as out, as_the_command(1):
+        loop.train(Command({"text": text}), Folder(out), False, print)
         run, ours = Folder(out).read_run(), Folder(out).read_metrics()[-1]["valid_loss"]
 
     model = TorchLanguageModel(run.model)
@@ -222,7 +221,9 @@ def losses_on(text: str) -> list[str]:
             model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()
         )
 
-    for step, batch in zip(range(1, settings.steps + 1), loop.batches_from(task, 1), strict=False):
+    for step, batch in zip(
+        range(1, settings.steps + 1), map(task.batch, loop.rows_from(task, 1)), strict=False
+    ):
         for group in adam.param_groups:
             group["lr"] = run.training.rate(step, config.d_model)
         adam.zero_grad()

@@ -1,4 +1,4 @@
-"""The step of docs/recipes/lora.py as `mt.train` takes it, and the same in torch."""
+"""The step of docs/recipes/lora.py in a plain Python loop, and the same in torch."""
 
 from typing import Any
 
@@ -6,11 +6,7 @@ import numpy as np
 
 import minitransformer as mt
 from minitransformer import nn
-from minitransformer.runs.settings import Settings
-from minitransformer.support import workers
-from minitransformer.training import own
-from minitransformer.training.ranks import Ranks
-from minitransformer.training.step import Stepper
+from minitransformer.training.step import take_step
 
 from . import race
 
@@ -41,9 +37,7 @@ class Ours:
         for layer in model.layers:
             layer.linear1 = with_lora(nn, layer.linear1, d, wide)
             layer.linear2 = with_lora(nn, layer.linear2, wide, d)
-        task = own.Own(lambda _: IDS, self.loss, None, Settings(), "")
-        optimizer = own.checked_optimizer(model, None)
-        self.stepper = Stepper(model, task, task.settings, "cpu", Ranks(), optimizer)
+        self.adam = mt.optim.AdamW(model.train().parameters(), 1e-3)
 
     def loss(self, model: Any, rows: np.ndarray) -> Any:
         return model.loss(rows[:, :-1], rows[:, 1:])
@@ -53,9 +47,8 @@ class Ours:
             return float(self.loss(self.model, IDS))
 
     def train(self, steps: int) -> None:
-        with workers.threads(1):
-            for number in range(steps):
-                self.stepper.step(own.Whole(IDS), number)
+        for _ in range(steps):
+            take_step(self.model, self.adam, self.loss, IDS)
 
     def memory(self) -> float:
         return race.peak_megabytes()

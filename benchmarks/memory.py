@@ -32,7 +32,7 @@ class Probes:
         """MB after the forward pass, and at the peak of forward and backward, without gradients."""
         batch = random_batch(128, 16)
         job = Job({"preset": "base", "checkpoint_activations": checkpointed}, 8000, "cpu", [])
-        model = Ours(job, True).stepper.model
+        model = Ours(job, True).training.model
         for module in model.modules():  # a frozen weight's gradient is dropped at once
             for parameter in module.parameters():
                 parameter.requires_grad = isinstance(module, nn.LayerNorm)
@@ -54,7 +54,7 @@ class Probes:
         plan, readings = corpus.epoch([0], batch_tokens), []
         ours = Ours(Job({"workers": 2}, size, "cpu", []), True)
         for step in range(1, steps + 1):
-            ours.stepper.step(corpus.batch(plan[step % len(plan)]), step)
+            ours.training.step(corpus.batch(plan[step % len(plan)]), step)
             readings += [resident_megabytes()] * (step % (steps // 10) == 0)
         return readings
 

@@ -11,7 +11,7 @@ from minitransformer import Config
 from minitransformer.data import dataset, text
 from minitransformer.data.batches import Batch, Corpus, Sentences
 from minitransformer.runs.settings import Settings
-from minitransformer.support import backend, workers
+from minitransformer.support import backend, half, workers
 from minitransformer.training import precision
 
 from . import race
@@ -20,19 +20,8 @@ from .trainers import Job, Ours, Torch
 BASELINE = "torch eager"
 ROWS = {
     BASELINE: (Torch,),
-    "ours, readable rules": (Ours, False),
+    "ours, plain code": (Ours, False),
     "ours, kernels": (Ours, True),
-}
-TRICKS = {
-    "kernels, without one micro-batch a thread": (Ours, True, ("workers",)),
-    "kernels, without the fused output and loss": (Ours, True, ("linear_kl",)),
-    "kernels, without keeping freed memory": (Ours, True, ("allocator",)),
-    "kernels, without attention's": (Ours, True, ("multi_head_attention", "attention")),
-    "kernels, without LayerNorm's": (Ours, True, ("layer_norm",)),
-    "kernels, without linear's": (Ours, True, ("linear",)),
-    "kernels, without ReLU's and dropout's": (Ours, True, ("activation", "dropout", "add_dropout")),
-    "kernels, without Adam's": (Ours, True, ("adam_for_each",)),
-    "torch eager, keeping freed memory": (Torch, False, True),
 }
 STEPS = {"tiny": 6, "small": 3}  # in each turn on a CPU; larger models take one
 LOSS_TOLERANCE = {"fp32": 1e-4, "tf32": 2e-3, "fp16": 5e-3, "bf16": 2e-2}
@@ -64,7 +53,9 @@ def peak_flops(device: str, precision_name: str, rehearses: bool) -> float:
     """The best rate of a large product, with one on each core at once."""
     count, size = (workers.usable_cores(), 1536) if device == "cpu" else (1, 8192)
     size = 64 if rehearses else size
-    dtype = np.float32 if device == "cpu" else precision.prepare(precision_name, device)
+    precision.prepare(precision_name, device)
+    with precision.mixed(precision_name):
+        dtype = (device != "cpu" and half.mixed.get()) or np.float32
     a, best = backend.namespace(device).full((size, size), 0.01, np.float32).astype(dtype), math.inf
     b = a.copy()
     with workers.threads(count) as pool:
@@ -83,8 +74,7 @@ def measure(args: argparse.Namespace, preset: str, corpus: Corpus, vocab_size: i
     batches = [corpus.batch(plan[i % len(plan)]) for i in range(steps * (args.rounds + 1))]
     given = {"preset": preset, "precision": args.precision, "batch_tokens": args.batch_tokens}
     job = Job(given, vocab_size, args.device, batches, args.torch_device)
-    rows = ROWS | (TRICKS if args.tricks else {})
-    rows |= {"torch.compile": (Torch, True)} if args.compile else {}
+    rows = ROWS | ({"torch.compile": (Torch, True)} if args.compile else {})
     seconds: dict[str, list[float]] = {name: [] for name in rows}
 
     with race.processes() as running:
@@ -122,11 +112,6 @@ def measure(args: argparse.Namespace, preset: str, corpus: Corpus, vocab_size: i
         for name, took in seconds.items()
     ]
     header = [preset, "Target tokens/s", "Speed over torch", "Peak MB", "Share of peak"]
-    if args.tricks:  # torch's own noise would hide a small trick
-        header.append("Time over ours, kernels")
-        for line, took in zip(lines, seconds.values(), strict=True):
-            pairs = zip(took, seconds["ours, kernels"], strict=True)
-            line.append(race.spread([a / b for a, b in pairs]))
     against = ""
     if args.compile:
         pairs = zip(seconds["torch.compile"], seconds["ours, kernels"], strict=True)
@@ -151,7 +136,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, help="in each contender's turn")
     parser.add_argument("--compile", action="store_true", help="add a row for torch.compile")
-    parser.add_argument("--tricks", action="store_true", help="leave out each CPU trick in turn")
     args = parser.parse_args()
     if bool(args.src) != bool(args.tgt):
         parser.error("give both --src and --tgt")

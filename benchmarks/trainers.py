@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import minitransformer as mt
-from minitransformer import kernels
 from minitransformer.cli import allocator
 from minitransformer.data.batches import Batch
 from minitransformer.support import backend, workers
-from minitransformer.training import start
-from minitransformer.training.ranks import Ranks
-from minitransformer.training.step import Stepper
+from minitransformer.training import job as training
+from minitransformer.training import precision
+from minitransformer.training.command import Command, prepared
 from minitransformer.training.text_tasks import Translation
 
 from .race import peak_megabytes
@@ -26,36 +25,42 @@ class Job:
     batches: list[Batch]
     torch_device: str | None = None  # if not ours, as when ours is simulated
 
-    def build(self, **changes: Any) -> tuple[mt.Transformer, Any]:
+    def build(self) -> tuple[mt.Transformer, Any]:
         """The model, with the same weights every time, and the settings that `train` would use."""
-        config, settings = start.final_settings(self.given | changes, None, self.device, Ranks())
+        config, settings = Command(self.given, self.device).settings(None)
         mt.manual_seed(0)
         return mt.Transformer(dataclasses.replace(config, vocab_size=self.vocab_size)), settings
 
 
-class Ours:
-    """The step that `minitransformer train` takes. `without` names tricks to leave out."""
+def job_for(model: Any, task: Any, device: str = "cpu") -> training.Job:
+    precision.prepare(task.settings.precision, device)
+    optimizer = prepared(model.train().to(device), task.settings, print)
+    return training.Job(model, optimizer, task, task.settings)
 
-    def __init__(self, job: Job, fast: bool, without: tuple[str, ...] = ()) -> None:
-        if "allocator" not in without:
-            allocator.keep_freed_memory()
-        for name in without:
-            kernels.KERNELS["cpu"].pop(name, None)
-        model, settings = job.build(**{"workers": 1} if "workers" in without else {})
-        self.stack = contextlib.ExitStack()
-        self.stack.enter_context(mt.use_kernels(fast))
-        self.stack.enter_context(workers.threads(settings.workers))
-        task = Translation(None, settings)  # the job has the batches
-        self.job, self.stepper = job, Stepper(model, task, settings, job.device, Ranks())
+
+def as_the_command(count: int, kernels: bool = True) -> contextlib.ExitStack:
+    """Its allocator, its threads and its kernels, for as long as the result is kept."""
+    allocator.keep_freed_memory()
+    stack = contextlib.ExitStack()
+    stack.enter_context(mt.use_kernels(kernels))
+    stack.enter_context(workers.threads(count, hold_blas=True))
+    return stack
+
+
+class Ours:
+    """The step that `minitransformer train` takes."""
+
+    def __init__(self, job: Job, kernels: bool) -> None:
+        model, settings = job.build()
+        self.job, self.modes = job, as_the_command(settings.workers, kernels)
+        self.training = job_for(model, Translation(None, settings), job.device)
 
     def loss_without_dropout(self) -> float:
-        self.stepper.model.eval()
-        loss = self.stepper.summed_gradients(self.job.batches[0], 0)[-1]
-        self.stepper.model.train()
-        return float(loss)
+        with mt.nn.module.evaluating(self.training.model.modules()):
+            return self.training.loss(self.training.model, self.job.batches[0]).item()
 
     def train(self, numbers: list[int]) -> float:
-        losses = [self.stepper.step(self.job.batches[i], i) for i in numbers]
+        losses = [self.training.step(self.job.batches[i], i) for i in numbers]
         return float(losses[-1])  # waits for the device
 
     def memory(self) -> float:
@@ -65,7 +70,9 @@ class Ours:
 
 
 class Torch:
-    def __init__(self, job: Job, compiled: bool = False, tuned_allocator: bool = False) -> None:
+    """With the allocator that our command has, unless it is to race a plain program."""
+
+    def __init__(self, job: Job, compiled: bool = False, tuned_allocator: bool = True) -> None:
         import torch
 
         from .torch_model import TorchTransformer, fast_kl

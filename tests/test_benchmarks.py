@@ -17,7 +17,7 @@ def test_the_training_benchmark_prints_a_row_for_each_contender():
     done = spawn([sys.executable, "-m", "benchmarks.train", *flags], cwd=ROOT, text=True)
     assert done.returncode == 0, done.stderr
     names = [line.split("|")[1].strip() for line in done.stdout.splitlines() if "%" in line]
-    assert names == ["torch eager", "ours, readable rules", "ours, kernels"]
+    assert names == ["torch eager", "ours, plain code", "ours, kernels"]
 
 
 def test_the_gpu_report_tells_passed_from_failed_and_stopped():

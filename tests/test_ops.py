@@ -18,7 +18,7 @@ from minitransformer.nn import llama, losses
 from minitransformer.nn import rules as layer_rules
 from minitransformer.support import backend, streams
 from minitransformer.support.modes import temporarily
-from minitransformer.support.slots import SLOTS, observer
+from minitransformer.support.slots import observer
 
 from .helpers import assert_close, host
 from .op_table import OPS, SEED
@@ -26,6 +26,7 @@ from .op_table import OPS, SEED
 each_op = pytest.mark.parametrize("name", OPS)
 LAYOUTS = ["contiguous", "transposed", "strided", "reversed"]
 RULE_OF = {"cross_entropy": "weighted_cross_entropy"}
+SLOTS = {x.__name__: x for x in kernels.switch.BY_DEVICE}
 FUSED = [
     name for name in OPS if RULE_OF.get(name, name) in SLOTS or name.endswith(("softmax", "_kl"))
 ]

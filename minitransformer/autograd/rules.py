@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..support.backend import Array, device_of, is_float, scatter_add, to_device
+from ..support.backend import Array, device_of, is_float, scatter_add, to_device, zero_unless
 from .graph import Pullback
 
 Result = tuple[Array, Pullback]
@@ -122,7 +122,7 @@ def absolute(x: Array) -> Result:
 
 def relu(x: Array) -> Result:
     out = np.maximum(x, 0)
-    return out, lambda grad: (np.where(out > 0, grad, 0),)
+    return out, lambda grad: (zero_unless(out > 0, grad),)
 
 
 def astype(x: Array, *, dtype: Any) -> Result:

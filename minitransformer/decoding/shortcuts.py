@@ -37,6 +37,9 @@ def names(module: Any, argument: str) -> bool:
 
 
 def pieces(model: Any, rows: int, length: int) -> list[slice]:
-    """Runs of positions to give a built-in model through its cache, to keep its logits small."""
-    size = max(1, LOGITS // (rows * model.config.vocab_size))
+    """Runs of positions to give a built-in model through its cache.
+
+    They keep its logits small, and attention's scores too.
+    """
+    size = max(1, LOGITS // (rows * max(model.config.vocab_size, model.config.heads * length)))
     return [slice(start, start + size) for start in range(0, length, size)]

@@ -185,7 +185,7 @@ def smoothing(vocab_size: int = 6, smoothing: float = 0.1) -> Any:
         raise InputError("this picture needs a vocabulary of 3 to 30, and smoothing from 0 to 1")
     ids = np.array([2, 1, vocab_size - 1, 0])
     target = SmoothedTarget(ids, vocab_size, smoothing, pad_id=0)
-    dense = target.without_padding(0 - target.subtracted_from(np.zeros((len(ids), vocab_size))))
+    dense = target.without_padding(target.dense(np.zeros((len(ids), vocab_size))))
     figure, ((axis,),) = grid(1, 1, 1.6 + 0.7 * vocab_size, 3)
     axis.imshow(dense, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for (row, column), value in np.ndenumerate(dense):

@@ -12,7 +12,7 @@ import numpy as np
 from ..autograd import rules
 from ..autograd.rules import Result
 from ..support import streams
-from ..support.backend import Array, device_of, namespace, on_device_of, scatter_add
+from ..support.backend import Array, device_of, namespace, on_device_of, scatter_add, zero_unless
 from ..support.errors import InputError
 from .activations import gelu, gelu_tanh, silu
 from .masks import Mask
@@ -100,7 +100,7 @@ def dropout(x: Array, *, rate: float, seed: int) -> Result:
     if rate == 0:
         return x, lambda grad: (grad,)
     keep, scale = streams.keep_mask(seed, rate, x.shape, device_of(x)), streams.keep_scale(rate)
-    return x * keep * scale, lambda grad: (np.where(keep, grad, 0) * scale,)
+    return x * keep * scale, lambda grad: (zero_unless(keep, grad) * scale,)
 
 
 def add_dropout(x: Array, y: Array, *, rate: float, seed: int) -> Result:
@@ -193,13 +193,17 @@ class SmoothedTarget:
             total = total + self.wrong * (before.sum(axis=-1) + after.sum(axis=-1))
         return total
 
-    def subtracted_from(self, p: Array) -> Array:
-        """p − t."""
-        minus_t = namespace(device_of(p)).full(p.shape, -self.wrong, p.dtype)
+    def dense(self, like: Array, sign: int = 1) -> Array:
+        """t itself, or −t: (tokens, vocabulary)."""
+        t = namespace(device_of(like)).full(like.shape, sign * self.wrong, like.dtype)
         if self.pad_id >= 0:
-            minus_t[:, self.pad_id] = 0
-        minus_t[self.right_places(p)] = -self.right
-        return p + minus_t
+            t[:, self.pad_id] = 0
+        t[self.right_places(like)] = sign * self.right
+        return t
+
+    def subtracted_from(self, p: Array) -> Array:
+        """p − t. NumPy adds into a temporary array, where it would make a new one to subtract."""
+        return self.dense(p, sign=-1) + p
 
     def without_padding(self, rows: Array) -> Array:
         """Zero the rows whose target is padding. Multiplying by 0 would let a NaN through."""
@@ -225,7 +229,7 @@ def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
     losses = target.without_padding(-target.entropy - target.dot(log_p))  # (tokens,)
 
     def pullback(grad: Array) -> tuple[Array]:
-        p_minus_t = target.subtracted_from(np.exp(log_p))
-        return (target.without_padding(p_minus_t) * (grad / target.tokens),)
+        p = np.exp(log_p)
+        return (target.without_padding(target.subtracted_from(p)) * (grad / target.tokens),)
 
     return losses.sum() / target.tokens, pullback

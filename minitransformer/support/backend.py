@@ -89,6 +89,12 @@ def on_device_of(like: Array, array: Array) -> Array:
     return to_device(array, device_of(like))
 
 
+def zero_unless(keep: Array, x: Array) -> Array:
+    """np.where(keep, x, 0). A product is several times as quick, but 0·∞ is NaN."""
+    is_safe = type(x) is type(keep) is np.ndarray and np.isfinite(x).all()
+    return x * keep if is_safe else np.where(keep, x, 0)
+
+
 def places_of_largest(x: Array, count: int) -> Array:
     """In each row, in any order. A partition is far quicker than a sort, but CuPy's waits."""
     return (np.argsort(-x) if on_gpu(x) else np.argpartition(-x, count - 1))[..., :count]

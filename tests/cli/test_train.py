@@ -21,7 +21,7 @@ def test_train_writes_a_run_folder(tmp_path, capsys):
     assert capsys.readouterr().out == ""
     config = json.loads((tmp_path / "run/config.json").read_text())
     assert (config["format_version"], config["model"]["d_model"], config["training"]["split"]) == (
-        3,
+        4,
         16,
         1,
     )

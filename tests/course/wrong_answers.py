@@ -122,7 +122,7 @@ WRONG = {
     ],
     "dropout": [
         ("x * keep * scale", "x * keep"),
-        ("np.where(keep, grad, 0) * scale", "grad"),
+        ("zero_unless(keep, grad) * scale", "grad"),
         ("grad, 0) * scale", "grad, 0)"),
         ("x * keep * scale", "x * ~keep * scale"),
     ],

@@ -30,6 +30,12 @@ MASKS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def with_kernels():
+    with mt.use_kernels(True):
+        yield
+
+
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("p", [0.0, 0.2])
 def test_blockwise_attention_matches_the_rule(mask, p):

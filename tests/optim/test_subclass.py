@@ -78,3 +78,20 @@ def test_muon_takes_every_matrix_unless_it_is_told_which():
     assert optim.Muon([matrix, other], 0.1, matrices=[other]).matrices == {other: 1}
     with pytest.raises(mt.InputError, match="two axes"):
         optim.Muon([matrix, vector], 0.1, matrices=[vector])
+
+
+@pytest.mark.parametrize("shrinks_first", [False, True])
+def test_an_update_that_makes_a_new_array_is_refused(shrinks_first):
+    class Rebinds(optim.Optimizer):
+        def update(self, weight, grad, state, lr, decay):
+            weight *= 1 - decay
+            weight = weight - lr * grad
+
+    class Waits(optim.Optimizer):
+        def update(self, weight, grad, state, lr, decay):
+            weight -= lr * grad * (state["step"] > 1)
+
+    (x := leaf([1.0])).sum().backward()
+    with pytest.raises(mt.InputError, match="weight -= step"):
+        Rebinds([x], 0.1, 0.1 * shrinks_first).step()
+    Waits([x], 0.1).step()
