@@ -2,6 +2,8 @@
 
 import contextvars
 import copy
+import functools
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +11,11 @@ import numpy as np
 
 from ..support import backend, streams
 from ..support.backend import Array
-from ..support.modes import depth
+from ..support.modes import depth, temporarily
+from ..support.slots import observer
 from . import graph
+from .mistakes import PACKAGE
+from .rules import Result, Rule
 from .tensor import Tensor
 
 
@@ -25,7 +30,8 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
 
     def run() -> tuple[Tensor, list[graph.Node]]:
         start = next(graph.clock)
-        out = f(*args, **kwargs)
+        with temporarily(observer, with_inputs(observer.get())):
+            out = f(*args, **kwargs)
         if not isinstance(out, Tensor):
             raise TypeError(f"checkpoint needs f to return a Tensor, not {type(out).__name__}")
         made = graph.newest_first(out.node, since=start) if out.node else []
@@ -34,14 +40,13 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     def run_again() -> list[graph.Node]:
         with streams.using(copy.deepcopy(stream)):
             second, made = run()
-        if [(node.name, node.shape) for node in made] != outline or differ(second.data, value):
+        if list(map(outline_of, made)) != outline or differ(second.data, value):
             raise RuntimeError("checkpoint: f computed something else the second time it ran")
         return made
 
     stream, modes = copy.deepcopy(streams.generator()), contextvars.copy_context()
     out, nodes = run()
-    value = out.data
-    outline = [(node.name, node.shape) for node in nodes]
+    value, outline = out.data, list(map(outline_of, nodes))
     recomputed: dict[int, Any] = {}
 
     def stand_in(place: int) -> graph.Pullback:
@@ -50,11 +55,45 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
                 recomputed.update(enumerate(node.pullback for node in modes.run(run_again)))
             return recomputed.pop(place)(grad)
 
+        vars(pullback)["outline"] = outline[place]  # for a checkpoint around this one
         return pullback
 
     for place, node in enumerate(nodes):
         node.pullback = stand_in(place)
     return out
+
+
+def with_inputs(outer: Any) -> Callable[[Rule], Rule]:
+    """An observer that leaves each op's inputs on its pullback."""
+
+    def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
+        value, pullback = (outer(rule) if outer else rule)(*arrays, **options)
+        vars(pullback := functools.partial(pullback))["inputs"] = arrays, options
+        return value, pullback
+
+    return lambda rule: functools.wraps(rule)(functools.partial(run, rule))
+
+
+def outline_of(node: graph.Node) -> Any:
+    """With a digest of the op's constants. Another mask can give the same value, and not slope."""
+    about = vars(node.pullback)
+    if "outline" not in about:
+        arrays, options = about.pop("inputs")
+        constants = [x for x, parent in zip(arrays, node.parents, strict=True) if not parent]
+        about["outline"] = node.name, node.shape, digest([*constants, *options.values()])
+    return about["outline"]
+
+
+def digest(x: Any) -> Any:
+    """An array on a GPU is left out, as in `differ`."""
+    if isinstance(x, np.ndarray):
+        return zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
+    if isinstance(x, list | tuple):
+        return list(map(digest, x))
+    if isinstance(x, int | float):
+        return repr(x)
+    is_ours = type(x).__module__.startswith(f"{PACKAGE}.nn.")  # a mask, or a loss's target
+    return digest([*vars(x).values()]) if is_ours and not callable(x) else None
 
 
 def differ(a: Array, b: Array) -> bool:

@@ -278,8 +278,11 @@ def with_pointers(f: Function) -> Function:
             raise TypeError(f"x.{f.__name__} takes no dtype; use np.{f.__name__}(x, dtype=...)")
         if "keepdims" in names[: len(args)]:
             flag(f"{f.__name__}: keepdims", args[names.index("keepdims")])
-        if f.__name__ == "transpose" and len(args) == 3 and args[0].ndim > 2:
-            raise ValueError(pointer(".transpose(a, b)"))
+        if names[0] == "self" and len(args) == 3:
+            if f.__name__ == "transpose" and (args[0].ndim > 2 or args[1] in (0, -2)):
+                raise ValueError(pointer(".transpose(a, b)"))  # NumPy's order would swap nothing
+            if f.__name__ == "var":
+                raise TypeError("after var's axis, name the argument: keepdims= or ddof=")
         return f(*args, **kwargs)
 
     return cast(Function, checked)

@@ -46,9 +46,10 @@ def run(args: argparse.Namespace) -> None:
             outputs += translator.translate(chunk, **options)
             bar.update(len(chunk))
     for metric in (bleu, require("sacrebleu", "text").CHRF()):
-        print(f"{metric.corpus_score(outputs, references)}\n  signature: {metric.get_signature()}")
+        counts = scores.statistics(metric, outputs, references)
+        print(f"{scores.score_of(metric, counts)}\n  signature: {metric.get_signature()}")
         if metric is bleu:
-            print(f"  {scores.interval(outputs, references, args.tokenize)}")
+            print(f"  {scores.interval(bleu, counts)}")
     if scores.too_short_for_bleu(every, args.tokenize):
         right = sum(
             output in row[1:] for output, row in zip(outputs, scored, strict=True) if output

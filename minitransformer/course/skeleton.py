@@ -102,7 +102,8 @@ def write(folder: Path, stage: int = 1, formulas: bool = True) -> None:
     code = {f"{PACKAGE}/{name}": x for name, x in sources(check_number(stage), formulas).items()}
     if folder.exists() and (not folder.is_dir() or files.names_in(folder) - {".git"}):
         raise InputError(f"{folder} is not an empty folder, and your work there is never replaced")
-    add(folder, code | {"README.md": readme()} | handout.pages(formulas))
+    with files.filling(folder):
+        add(folder, code | {"README.md": readme()} | handout.pages(formulas))
 
 
 def write_solution(folder: Path) -> None:

@@ -28,17 +28,27 @@ def encode(
     """Nothing stands between a prompt and its answer, so `generate` needs only the prompt."""
     exchanges = []
     for prompt, answer in pairs:
-        with rephrased(InputError, before=f"the {what} pair that starts {prompt[:30]!r}: "):
+        with rephrased(InputError, before=f"the {what} pair that starts {str(prompt)[:30]!r}: "):
             if as_chat:
-                exchanges.append(chat.exchange_ids(tokenizer, prompt, answer))
+                exchanges += chat.exchanges(tokenizer, prompt, answer)
             else:
-                ids = [*tokenizer.encode_alone(answer), tokenizer.ends[0]]
+                ids = [*continuing(tokenizer, answer), tokenizer.ends[0]]
                 exchanges.append((tokenizer.encode(prompt) or [tokenizer.start], ids))
     if not (kept := [x for x in exchanges if sum(map(len, x)) - 1 <= longest]):
         raise InputError(f"every {what} pair is over {longest} tokens, prompt and answer together")
-    if len(kept) < len(pairs):
-        note(f"dropped {len(pairs) - len(kept)} {what} pair(s) of over {longest} tokens")
+    if len(kept) < len(exchanges):
+        note(f"dropped {len(exchanges) - len(kept)} {what} pair(s) of over {longest} tokens")
     return kept
+
+
+def continuing(tokenizer: Any, text: str) -> list[int]:
+    """The ids of a text that follows another. By itself, some tokenizers put a space before it."""
+    ids = tokenizer.encode_alone(text)
+    if tokenizer.is_ours:
+        return list(ids)
+    lead = tokenizer.encode_alone("\0")  # which merges with nothing
+    both = tokenizer.encode_alone("\0" + text)
+    return list(both[len(lead) :] if both[: len(lead)] == lead else ids)
 
 
 @dataclass(frozen=True)

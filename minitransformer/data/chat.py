@@ -4,13 +4,15 @@ A template is a small program from a stranger, so it runs in jinja2's sandbox.
 """
 
 import functools
+import itertools
 import json
+import operator
 import re
 import time
 from typing import Any, NoReturn
 
 from ..support.errors import InputError, rephrased, require
-from .text import valid
+from .text import composed, valid
 
 Messages = list[dict[str, str]]
 
@@ -79,13 +81,51 @@ def ends_of(tokenizer: Any) -> tuple[int, ...]:
     return (*tokenizer.ends, *([] if named is None else [named]))
 
 
-def exchange_ids(tokenizer: Any, prompt: str, answer: str) -> tuple[list[int], list[int]]:
-    """One turn each. The answer's ids stop at the first end token, if the template writes one."""
-    asked = [{"role": "user", "content": prompt}]
-    start = render(tokenizer, asked, awaits_reply=True)
-    whole = render(tokenizer, [*asked, {"role": "assistant", "content": answer}], False)
+def last_exchange(messages: Any) -> tuple[list[dict[str, Any]], str]:
+    """From a row in OpenAI's layout: the last answer to learn, and all that comes before it."""
+    if not isinstance(messages, list) or not all(isinstance(x, dict) for x in messages):
+        raise InputError('messages must be a list such as [{"role": "user", "content": "Hi"}]')
+    messages = [x | {"content": content_of(x)} for x in messages]
+    if not (places := list(filter(None, answers_in(messages)))):
+        raise InputError("these messages have no reply from the assistant")
+    return messages[: places[-1]], messages[places[-1]]["content"]
+
+
+def content_of(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    if isinstance(content, list) and all(isinstance(x, dict) and "text" in x for x in content):
+        content = "".join(valid(part["text"]) for part in content)
+    if not isinstance(content, str) or "role" not in message or message.get("tool_calls"):
+        raise InputError(
+            "a message needs a role, and text as its content, with no image or tool call"
+        )
+    return composed(content)
+
+
+def answers_in(messages: list[dict[str, Any]]) -> list[int]:
+    """The places of the replies to learn. A weight of 0 says to leave one out."""
+    return [i for i, x in enumerate(messages) if x["role"] == "assistant" and x.get("weight", 1)]
+
+
+def exchanges(
+    tokenizer: Any, prompt: str | Messages, answer: str
+) -> list[tuple[list[int], list[int]]]:
+    """For each reply, the ids of all that comes before it, and its own."""
+    before = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = [*before, {"role": "assistant", "content": answer}]
+    return [exchange_ids(tokenizer, messages[: i + 1]) for i in answers_in(messages) if i]
+
+
+def exchange_ids(tokenizer: Any, messages: Messages) -> tuple[list[int], list[int]]:
+    """The conversation is encoded whole, since a text's first word may get other ids by itself.
+
+    The answer stops at the first end token, if the template writes one.
+    """
+    start, whole = render(tokenizer, messages[:-1], True), render(tokenizer, messages, False)
     if not whole.startswith(start):
         raise InputError("the chat template writes a prompt differently once it has its answer")
-    ids, ends = ids_of(tokenizer, whole[len(start) :]), ends_of(tokenizer)
-    stop = next((i for i, token in enumerate(ids) if token in ends), None)
-    return ids_of(tokenizer, start), [*ids, *ends[:1]] if stop is None else ids[: stop + 1]
+    ids, ends = ids_of(tokenizer, whole), ends_of(tokenizer)
+    shared = itertools.takewhile(bool, map(operator.eq, ids, ids_of(tokenizer, start)))
+    cut = max(1, sum(shared))  # a token that spans the two is the answer's
+    stop = next((i + 1 for i in range(cut, len(ids)) if ids[i] in ends), None)
+    return ids[:cut], ids[cut:stop] if stop else [*ids[cut:], *ends[:1]]

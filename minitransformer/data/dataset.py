@@ -38,7 +38,7 @@ def digest_of(*groups: Iterable[Pair]) -> str:
 
 
 def without_blanks(pairs: list[Pair], what: str, note: Note) -> list[Pair]:
-    kept = [pair for pair in pairs if all(pair)]
+    kept = [pair for pair in pairs if all(side and str(side).strip() for side in pair)]
     if not kept:
         raise InputError(f"the {what} data has no pair with text on both sides")
     if len(kept) < len(pairs):

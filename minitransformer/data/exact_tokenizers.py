@@ -11,6 +11,7 @@ from .encoding import Encoder
 
 BYTE = re.compile("<0x[0-9A-F]{2}>")  # how a byte-fallback tokenizer spells what has no piece
 WORD_END = re.compile(r"\b(?=\W)")
+LONG_RUN = re.compile(r"(\S{256}|\s{256})")  # learning takes the square of a word's length
 STRETCH, OVERLAP = 1 << 16, 256  # characters; the library takes about 200 bytes for each
 
 
@@ -100,7 +101,8 @@ class Pieces(Encoder):
         model.decoder = lib.decoders.ByteLevel()
         options = {"vocab_size": size, "initial_alphabet": as_bytes.alphabet()}
         trainer = lib.trainers.BpeTrainer(**options, show_progress=False)
-        model.train_from_iterator(text.splitlines(True), trainer)
+        lines = text.splitlines(True)
+        model.train_from_iterator((x for line in lines for x in LONG_RUN.split(line)), trainer)
         return cls.of(model.to_str())
 
     def encode_one(self, text: str, adds_tokens: bool = True) -> list[int]:

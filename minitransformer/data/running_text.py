@@ -42,26 +42,41 @@ def encode(text: str, tokenizer: ExactTokenizer, what: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Windows:
+    """With a `start` token, each is read after that, and its own first token is no target."""
+
     ids: np.ndarray  # (windows, length + 1): each token but the last predicts the next
+    start: int | None = None
 
     @property
     def tokens(self) -> int:
         return self.ids[:, 1:].size
 
     def split(self, parts: int) -> list["Windows"]:
-        return [Windows(x) for x in np.array_split(self.ids, min(parts, len(self.ids)))]
+        return [Windows(x, self.start) for x in np.array_split(self.ids, min(parts, len(self.ids)))]
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ids, and which of them count as targets."""
+        ids = self.ids if self.start is None else np.insert(self.ids, 0, self.start, axis=1)
+        counts = np.arange(ids.shape[1]) >= ids.shape[1] - self.ids.shape[1] + 1
+        return ids, np.broadcast_to(counts, ids.shape)
 
 
-def windows_at(ids: np.ndarray, starts: np.ndarray, length: int) -> Windows:
-    return Windows(ids[starts[:, None] + np.arange(length + 1)])
+def windows_at(ids: np.ndarray, places: np.ndarray, length: int, start: int | None) -> Windows:
+    return Windows(ids[places[:, None] + np.arange(length + 1)], start)
 
 
-def cover(ids: np.ndarray, length: int, count: int) -> list[Windows]:
+def cover(ids: np.ndarray, context: int, count: int, start: int | None = None) -> list[Windows]:
     """Batches of up to `count` windows, in order, that predict every token but the first once."""
+    batches, length = [], context
+    if start is not None and len(ids) > context + 1:  # the first window has its own start token
+        batches, ids, length = [Windows(ids[None, : context + 1])], ids[context:], context - 1
+    start = start if batches else None
     whole = (len(ids) - 1) // length
-    starts = np.arange(whole) * length
-    batches = [windows_at(ids, starts[i : i + count], length) for i in range(0, whole, count)]
-    return batches + [Windows(ids[None, whole * length :])] * (len(ids) > whole * length + 1)
+    places = np.arange(whole) * length
+    batches += [
+        windows_at(ids, places[i : i + count], length, start) for i in range(0, whole, count)
+    ]
+    return batches + [Windows(ids[None, whole * length :], start)] * (len(ids) > whole * length + 1)
 
 
 @dataclass(frozen=True)
@@ -71,11 +86,12 @@ class RunningText:
     valid: np.ndarray
     context: int
     digest: str
+    start: int | None = None  # the token that goes before each window
 
     @property
     def longest(self) -> int:
         """The length of a training window. A text that is shorter than the context is one."""
-        return min(self.context, len(self.train) - 1)
+        return min(self.context - (self.start is not None), len(self.train) - 1)
 
     def epoch(self, seed: list[int], count: int) -> list[np.ndarray]:
         """Where each batch's windows start. They tile the text, from a new offset each epoch."""

@@ -1,12 +1,14 @@
 """Scores for translations. BLEU and chrF are sacreBLEU's."""
 
-import json
 from typing import Any
+
+import numpy as np
 
 from ..support.errors import require
 
 TOKENIZERS = ("13a", "intl", "zh", "char", "none")
-MOST_DRAWS = 10**7  # sacreBLEU holds all the resampled sentences at once, at 48 bytes each
+RESAMPLES, SEED = 1000, 12345  # as sacreBLEU has them
+CHUNK = 200  # sentences whose n-grams are counted at one time
 
 
 def bleu(tokenize: str) -> Any:
@@ -15,13 +17,27 @@ def bleu(tokenize: str) -> Any:
     return require("sacrebleu", "text").BLEU(tokenize=tokenize, force=True)
 
 
-def interval(outputs: list[str], references: list[list[Any]], tokenize: str) -> str:
-    """How far BLEU would move on another test set of this size, by resampling its sentences."""
-    resamples = min(1000, max(40, MOST_DRAWS // len(outputs)))
-    score = bleu(tokenize).corpus_score(outputs, references, n_bootstrap=resamples)
-    found = json.loads(score.format(signature="of:bleu", is_json=True))  # its one public form
-    mean, half = found.get("confidence_mean", 0), found.get("confidence_var", 0)  # none at 0
-    return f"95% confidence interval: {mean:.2f} ± {half:.2f} (bootstrap, {resamples} resamples)"
+def statistics(metric: Any, outputs: list[str], references: list[list[Any]]) -> np.ndarray:
+    """A row of counts for each sentence. `corpus_score` would hold every n-gram at once."""
+    rows, sizes = [], set()
+    for part in (slice(start, start + CHUNK) for start in range(0, len(outputs), CHUNK)):
+        counts = metric._extract_corpus_statistics(outputs[part], [x[part] for x in references])
+        rows.append(np.array(counts))
+        sizes.add(metric.num_refs)
+    metric.num_refs = sizes.pop() if len(sizes) == 1 else -1  # for its signature
+    return np.concatenate(rows)
+
+
+def score_of(metric: Any, rows: np.ndarray) -> Any:
+    return metric._compute_score_from_stats(rows.sum(axis=0).tolist())
+
+
+def interval(metric: Any, rows: np.ndarray) -> str:
+    """How far the score would move on another test set of this size, by resampling."""
+    rng = np.random.default_rng(SEED)
+    scores = [score_of(metric, rng.choice(rows, len(rows))).score for _ in range(RESAMPLES)]
+    mean, half = require("sacrebleu.significance", "text").estimate_ci(np.array(scores))
+    return f"95% confidence interval: {mean:.2f} ± {half:.2f} (bootstrap, {RESAMPLES} resamples)"
 
 
 def note_if_tokenised(references: list[str], tokenize: str, flag: str, note: Any) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..support.errors import InputError, rephrased
 
-Pair = tuple[str, str]
+Pair = tuple[Any, str]  # two texts; or for a chat, the messages so far and the reply
+Tidy = Callable[[str], str]
 Note = Callable[[str], None]
 
 LONGEST_LINE = 1 << 24  # bytes; bounds memory on a file with no line ends
@@ -20,7 +21,12 @@ BLOCK = 1 << 18  # bytes
 
 def clean(line: str) -> str:
     """Composed accents, and single plain spaces between words."""
-    return " ".join(unicodedata.normalize("NFC", valid(line)).split())
+    return " ".join(composed(line).split())
+
+
+def composed(text: str) -> str:
+    """Composed accents, and nothing else changed: a language model learns its spaces too."""
+    return unicodedata.normalize("NFC", valid(text))
 
 
 def valid(text: str) -> str:
@@ -79,13 +85,15 @@ def read_lines(path: str) -> Iterator[str]:
     return (line.removesuffix("\n") for block in read_blocks(path) for line in block)
 
 
-def read_aligned(*paths: str) -> list[Any]:
+def read_aligned(*paths: str, tidy: Tidy = clean) -> list[Any]:
     """Line n of each file, together. Trailing blank lines do not count, and make up for none.
 
     But files after the first are alternatives, so one may be blank where another has the last line.
     """
-    sides = [[clean(line) for line in read_lines(path)] for path in paths]
-    counts = [max((i for i, line in enumerate(side, 1) if line), default=0) for side in sides]
+    sides = [list(map(tidy, read_lines(path))) for path in paths]
+    counts = [
+        max((i for i, line in enumerate(side, 1) if line.strip()), default=0) for side in sides
+    ]
     longest = max(counts[1:])
     counts[1:] = [min(len(side), longest) for side in sides[1:]]
     for path, count in zip(paths, counts, strict=True):
@@ -95,6 +103,7 @@ def read_aligned(*paths: str) -> list[Any]:
     return list(zip(*(side[: counts[0]] for side in sides), strict=True))
 
 
-def read_parallel(sources: list[str], targets: list[str]) -> list[Pair]:
+def read_parallel(sources: list[str], targets: list[str], tidy: Tidy = clean) -> list[Pair]:
     """Each file of sources beside its file of translations, joined in order."""
-    return [pair for paths in zip(sources, targets, strict=True) for pair in read_aligned(*paths)]
+    files = zip(sources, targets, strict=True)
+    return [pair for paths in files for pair in read_aligned(*paths, tidy=tidy)]

@@ -8,30 +8,24 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..data.exact_tokenizers import ExactTokenizer, Missing
+from ..data.exact_tokenizers import Missing
 from ..models.language import LanguageModel
 from ..runs import built_in, changed_code, files
 from ..runs.files import as_json
-from ..support.errors import InputError, log_note
+from ..support.errors import InputError
 from . import layouts
-
-# The special tokens that transformers' tokenizer classes assume, where their files name none.
-ASSUMED = {
-    "gpt2": dict.fromkeys(["bos_token", "eos_token", "unk_token"], "<|endoftext|>"),
-    "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
-}
+from .tokenizer_files import class_of, special_tokens
 
 
 def export(model: Any, tokenizer: Any, out: Path) -> None:
     files.check_empty(out)
     convert = for_transformers if isinstance(model, LanguageModel) else for_torch
     weights, others = convert(model, tokenizer)
-    with files.writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-    with files.replacing(out / "model.safetensors") as partial:
-        safetensors.numpy.save_file(weights, partial, {"format": "pt"})
-    for name, content in others.items():
-        files.write_bytes(out / name, content)
+    with files.filling(out):
+        with files.replacing(out / "model.safetensors") as partial:
+            safetensors.numpy.save_file(weights, partial, {"format": "pt"})
+        for name, content in others.items():
+            files.write_bytes(out / name, content)
 
 
 def for_torch(model: Any, tokenizer: Any) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
@@ -45,10 +39,14 @@ def for_transformers(model: Any, tokenizer: Any) -> tuple[dict[str, np.ndarray],
     c, weights = model.config, {}
     family, config = layouts.to_their_config(c)
     if cause := built_in.difference(model):
-        raise InputError(f"transformers cannot run this model, because {cause}")
-    changes = changed_code.changes_in(model)
-    if names := changed_code.of_the_model(changes):
-        log_note(f"transformers will run the model without your changes to {', '.join(names)}")
+        advice = (
+            "if it computes the same, load its weights into an mt.LanguageModel, and export that"
+        )
+        raise InputError(f"transformers cannot run this model, because {cause}; {advice}")
+    if names := changed_code.of_the_model(x for x in changed_code.changes_in(model) if "/" in x):
+        raise InputError(
+            f"transformers would run the model without your edits to {', '.join(names)}"
+        )
     for name, parameter in model.named_parameters():
         keys, array = list(layouts.their_names(family, name)), parameter.numpy()
         # Q, K and V, of which the last two may be narrower; or else equal parts.
@@ -65,15 +63,14 @@ def for_transformers(model: Any, tokenizer: Any) -> tuple[dict[str, np.ndarray],
     return weights, {name: as_json(content) for name, content in written.items() if content}
 
 
-def tokenizer_files(tokenizer: ExactTokenizer, model_type: str) -> dict[str, Any]:
+def tokenizer_files(tokenizer: Any, model_type: str) -> dict[str, Any]:
     """For transformers' general class, which reads tokenizer.json as it stands, as we do."""
     content = json.loads(tokenizer.to_json())
     if tokenizer.is_ours:
         content["normalizer"] = {"type": "NFC"}  # as `Generator.encode` does
     given = tokenizer.kept.get("tokenizer_config.json", {})
-    kind = str(given.get("tokenizer_class") or model_type).lower().partition("tokenizer")[0]
-    special = [token["content"] for token in content["added_tokens"]]
-    assumed = {name: token for name, token in ASSUMED.get(kind, {}).items() if token in special}
+    kind = class_of(given, {"model_type": model_type})
+    assumed = special_tokens({}, kind, tokenizer.model) if tokenizer.kept else {}
     settings = {"clean_up_tokenization_spaces": False, **assumed, **given}
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     settings.pop("auto_map", None)  # it names code, which is not exported

@@ -128,6 +128,7 @@ def from_their_config(theirs: dict[str, Any]) -> tuple[Family, Config]:
     given |= {key: theirs[alias] for alias, key in family.aliases.items() if alias in theirs}
 
     ours = {name: given.get(key, default) for name, (key, default) in family.settings.items()}
+    ours |= {name: 0.0 for name, x in ours.items() if "dropout" in name and x is None}
     if str(ours["activation"]) not in ACTIVATIONS:
         raise not_implemented(family.settings["activation"][0], ours["activation"])
     ours["activation"] = ACTIVATIONS[ours["activation"]]

@@ -1,28 +1,25 @@
 """Loading a model in Hugging Face's layout, from JSON and safetensors alone: no pickle or code."""
 
 import glob
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..data.exact_tokenizers import Missing, Pieces
 from ..models.config import Config
 from ..models.language import LanguageModel
 from ..nn.module import about_to_load
 from ..runs import files
 from ..support.errors import InputError, rephrased, require
-from ..support.fields import as_list
 from ..support.modes import temporarily
 from . import layouts
+from .reading import read_json
+from .tokenizer_files import NAMED_TEMPLATES, TEMPLATE, read_tokenizer
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 NOT_WEIGHTS = (".attn.bias", ".attn.masked_bias", ".inv_freq")  # constants that older files hold
-TEMPLATE, NAMED_TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
 SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
-SMALL_FILES += ["special_tokens_map.json", TEMPLATE, NAMED_TEMPLATES, INDEX]
-TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+SMALL_FILES += ["special_tokens_map.json", "added_tokens.json", TEMPLATE, NAMED_TEMPLATES, INDEX]
 
 
 def download(name: str) -> Path:
@@ -39,21 +36,6 @@ def download(name: str) -> Path:
         if (shards := weight_files(folder)) != [WEIGHTS]:
             hub.snapshot_download(allow_patterns=list(map(glob.escape, shards)), **where)
     return folder
-
-
-def read_text(path: Path) -> str:
-    with rephrased(OSError, ValueError, before=f"cannot read {path}: "):
-        return path.read_text("utf-8-sig")
-
-
-def read_json(path: Path, optional: bool = False) -> dict[str, Any]:
-    if optional and not path.exists():
-        return {}
-    with rephrased(ValueError, RecursionError, before=f"cannot read {path}: "):
-        content = json.loads(read_text(path))
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a JSON object")
-    return content
 
 
 def read_config(path: Path) -> tuple[layouts.Family, Config]:
@@ -121,45 +103,3 @@ def tensors_in(folder: Path, prefix: str) -> dict[str, tuple[Path, str]]:
                 whole = key if key.startswith((prefix, "lm_head.")) else prefix + key
                 found[whole] = folder / name, key
     return found
-
-
-def read_tokenizer(folder: Path, family: layouts.Family) -> Any:
-    """With what the other files say about tokens, which an export writes back."""
-    config = family.ids | read_json(folder / "config.json")
-    generation = read_json(folder / "generation_config.json", optional=True)
-    kept = {
-        "config.json": {key: config.get(key) for key in TOKEN_IDS},
-        "generation_config.json": generation,
-        "tokenizer_config.json": tokenizer_settings(folder),
-    }
-    if not (path := folder / "tokenizer.json").exists():
-        return Missing(path, kept)
-    ids = config | {key: x for key, x in generation.items() if x is not None}
-    start, ends = ids.get("bos_token_id"), as_list(ids.get("eos_token_id"))
-    if start is not None and type(start) is not int:
-        raise InputError(f"{folder}: bos_token_id must be one whole number, not {start!r}")
-    if any(type(x) is not int for x in ends):
-        raise InputError(f"{folder}: eos_token_id must be whole numbers, not {ends!r}")
-    return Pieces.of(read_text(path), start, ends, kept=kept)
-
-
-def tokenizer_settings(folder: Path) -> dict[str, Any]:
-    """tokenizer_config.json, with the special tokens and chat templates that lie beside it."""
-    settings = read_json(folder / "tokenizer_config.json", optional=True)
-    if "added_tokens_decoder" not in settings:  # which took the older file's place
-        settings |= read_json(folder / "special_tokens_map.json", optional=True)
-    named = {path.stem: read_text(path) for path in sorted(folder.glob(NAMED_TEMPLATES))}
-    if (folder / TEMPLATE).exists():
-        named["default"] = read_text(folder / TEMPLATE)
-    if list(named) == ["default"]:
-        settings["chat_template"] = named["default"]
-    elif named:
-        settings["chat_template"] = [{"name": name, "template": x} for name, x in named.items()]
-    return {key: spelt(value) for key, value in settings.items()}
-
-
-def spelt(token: Any) -> Any:
-    """A special token may be a table of its text and options, which tokenizer.json also has."""
-    if isinstance(token, list):
-        return list(map(spelt, token))
-    return token.get("content", token) if isinstance(token, dict) else token

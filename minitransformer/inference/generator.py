@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data import chat
-from ..data.running_text import cover
+from ..data.running_text import Windows, cover
 from ..data.text import valid
 from ..decoding.prompts import context_of
 from ..decoding.sampling import Sampling
@@ -103,18 +103,12 @@ class Generator(TextModel):
     def score_ids(self, tokens: np.ndarray) -> np.ndarray:
         """Where the tokenizer adds a start token, each later window is read after that too."""
         context = self.model.config.max_positions
-        kept = int(self.tokenizer.adds_start and context > 1)
-        first, rest = tokens[: context + 1], tokens[min(context, len(tokens) - 1) :]
-        batches = []
-        for part, lead in ((first, 0), (rest, kept)):
-            count = max(1, SCORED_TOKENS // context)
-            batches += [(windows.ids, lead) for windows in cover(part, context - lead, count)]
+        start = self.tokenizer.start if self.tokenizer.adds_start and context > 1 else None
+        batches = cover(tokens, context, max(1, SCORED_TOKENS // context), start)
 
-        def score(batch: tuple[np.ndarray, int]) -> np.ndarray:
-            ids, lead = batch
-            read = np.pad(ids[:, :-1], [(0, 0), (lead, 0)], constant_values=tokens[0])
-            targets = np.pad(ids[:, 1:], [(0, 0), (lead, 0)])
-            return log_probabilities(self.model, [read], targets)[:, lead:]
+        def score(batch: Windows) -> np.ndarray:
+            ids, counts = batch.arrays()
+            return log_probabilities(self.model, [ids[:, :-1]], ids[:, 1:])[counts[:, 1:]]
 
         # The plain code leaves the cores to BLAS, unless a command has taken them from it.
         is_shared = is_released(self.model) and workers.blas_threads() == 1

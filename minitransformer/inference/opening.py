@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from ..hub import published
+from ..hub.reading import read_json
 from ..models.language import LanguageModel
 from ..runs import built_in
 from ..runs.folder import Folder
@@ -50,7 +51,7 @@ def read_published(folder: Path, given: Any) -> tuple[LanguageModel, Any]:
 
 def is_published(path: Path) -> bool:
     with contextlib.suppress(InputError):  # Folder names what is wrong
-        return "model_type" in published.read_json(path / "config.json")
+        return "model_type" in read_json(path / "config.json")
     return False
 
 

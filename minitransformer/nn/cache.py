@@ -18,12 +18,15 @@ from .checks import expect
 class Cache:
     """Hand the same Cache to each call of a model, with only the new tokens, under `no_grad`."""
 
+    is_a_copy = False
+
     def __init__(self) -> None:
         self.past: dict[Any, list[Array]] = {}  # by owner: arrays that grow with each token
         self.source: dict[Any, list[Array]] = {}  # by owner: arrays that stay the same
 
     def extend(self, owner: Any, *new: Tensor, axis: int = -2) -> list[Tensor]:
         """Append `new` to what is cached for `owner`, along the length `axis`, and return all."""
+        expect(owner in self.past or not self.is_a_copy, "this cache was filled by another model")
         for x in new:
             expect(not x.requires_grad, "a cache keeps no gradients; use it under mt.no_grad()")
         pairs = zip(new, self.past.get(owner, [None] * len(new)), strict=True)
@@ -41,6 +44,18 @@ class Cache:
         for store in (self.past, self.source):
             for owner, arrays in store.items():
                 store[owner] = [x[on_device_of(x, np.asarray(rows))] for x in arrays]
+
+    def __deepcopy__(self, memo: Any = None) -> "Cache":
+        """For the same model, so the arrays are copied, and their owners are not."""
+        new = Cache()
+        new.past = {owner: [x.copy() for x in arrays] for owner, arrays in self.past.items()}
+        new.source, new.is_a_copy = dict(self.source), bool(self.past)
+        return new
+
+    __copy__ = __deepcopy__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, is_a_copy=bool(state["past"]))
 
 
 @replaceable

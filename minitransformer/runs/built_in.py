@@ -4,15 +4,17 @@ A folder holds settings and weights, and never code. So a model that is not buil
 by its class's name alone, and opens only into a class or an instance that the caller passes.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from .. import nn
+from ..autograd.mistakes import is_ours
 from ..models.config import Config
 from ..models.language import LanguageModel
 from ..models.transformer import Transformer
-from ..nn.module import about_to_load, evaluating
+from ..nn.module import about_to_load, is_built_in
 from ..support import backend, streams
 from ..support.errors import InputError
 from ..support.modes import temporarily
@@ -86,19 +88,32 @@ def build(given: Any, config: Config | None, weights: Weights | None, seed: int 
 
 
 def difference(model: LanguageModel | Transformer) -> str | None:
-    """Why these settings and weights, in the built-in class, would not be this model."""
-    base, c = LanguageModel if isinstance(model, LanguageModel) else Transformer, model.config
+    """Why these settings and weights, in the built-in class, might not be this model."""
+    base = LanguageModel if isinstance(model, LanguageModel) else Transformer
     try:
-        built_in = build(base, c, weights_of(model))
+        built_in = build(base, model.config, weights_of(model))
     except InputError as error:
         return f"it has other weights than a built-in model: {error}"
-    words = min(c.vocab_size, c.src_vocab_size or c.vocab_size)
-    ids = np.random.default_rng(0).integers(words, size=(1, min(c.max_positions, 16)))
-    with evaluating(model.modules()), np.errstate(all="ignore"):
-        inputs: Any = [ids] * (1 if base is LanguageModel else 2)
-        ours, theirs = built_in(*inputs).numpy(), model(*inputs).numpy()
-    rounds_more = backend.is_half(theirs) or model.parameters()[0].device != "cpu"  # as in tf32
-    share = 0.05 if rounds_more else 1e-4
-    if ours.shape != theirs.shape or np.abs(ours - theirs).max() > share * np.abs(ours).max():
-        return "its logits are not those of a built-in model with the same weights"
+    methods = [name for name, x in vars(base).items() if callable(x)] + ["__call__"]
+    if own := [
+        x for x in methods if x not in ("__init__", "loss") and not is_ours(getattr(model, x))
+    ]:
+        return f"it has a {own[0]} of its own"
+    if model.forward_hooks or model.forward_pre_hooks:
+        return "it has a hook"
+    parts = dict(model.members())
+    for path, ours in built_in.named_modules():
+        theirs = parts.get(path, model)
+        if path and not (type(theirs) is type(ours) and is_built_in(theirs)):
+            return f"{path} has a hook, or is not the built-in module"
+        if settings_of(theirs, vars(ours)) != settings_of(ours, vars(ours)):
+            return f"{path or 'it'} has other settings than its Config gives"
     return None
+
+
+def settings_of(module: nn.Module, names: Iterable[str]) -> list[Any]:
+    """Of those that matter outside training. A module or a weight counts only by its type."""
+    values = (getattr(module, x, None) for x in names if x != "training" and "dropout" not in x)
+    return [
+        len(x) if isinstance(x, list) else type(x) if hasattr(x, "__dict__") else x for x in values
+    ]

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,6 +37,20 @@ def names_in(folder: Path) -> set[str]:
 def check_empty(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or names_in(folder)):
         raise InputError(f"{folder} is not an empty folder; choose a new --out")
+
+
+@contextlib.contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """After a failure, what was added to the folder is removed, so that a retry finds it empty."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    before = set(folder.iterdir())
+    try:
+        yield
+    except BaseException:
+        for path in set(folder.iterdir()) - before:
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        raise
 
 
 def patiently(action: Callable[[], Any]) -> Any:
@@ -179,12 +194,14 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 @contextlib.contextmanager
 def locked(path: Path, note: Any = print) -> Iterator[None]:
     """The system drops this lock when the process dies, however it dies."""
-    lock = filelock.FileLock(path, timeout=0)
+    lock = filelock.FileLock(path, timeout=0, fallback_to_soft=False)
     try:
         lock.acquire()
     except filelock.Timeout as error:
         raise InputError(f"another trainer is already running in {path.parent}") from error
-    except (OSError, NotImplementedError):  # a folder that cannot be written fails later, by name
+    except OSError:
+        with writing(path.parent):
+            path.touch()  # so the fault is in the lock, and not in the folder
         note(f"this disk has no locks, so nothing keeps a second trainer out of {path.parent}")
     try:
         yield

@@ -27,6 +27,7 @@ def save(model: Any, tokenizer: Any, out: Path) -> None:
     run = Run.of(
         model, Settings(), task, tokenizer, own, weights_sha256=files.checksum(weights, {})
     )
-    with (folder := Folder(out)).claim():
+    with files.filling(out):
+        folder = Folder(out)
         folder.write_run(run, tokenizer)
         folder.write_model(run, weights, scores={})

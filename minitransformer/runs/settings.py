@@ -28,12 +28,12 @@ class Settings:
 
     src: Paths = field(None, "source sentences, one on each line; plain or .gz", many=True)
     tgt: Paths = field(None, "the translations of --src, line by line", many=True)
-    pairs: Paths = field(None, "tab-separated pairs, in place of --src and --tgt", many=True)
+    pairs: Paths = field(None, "pairs, as tab-separated text, .csv or .jsonl", many=True)
     valid_src: Paths = field(None, "validation sources", many=True, unset="held-out pairs")
     valid_tgt: Paths = field(None, "the translations of --valid-src", many=True)
-    valid_pairs: Paths = field(None, "tab-separated validation pairs", many=True)
+    valid_pairs: Paths = field(None, "validation pairs, like --pairs", many=True)
     text: Paths = field(None, "train a language model on this text; plain or .gz", many=True)
-    valid_text: Paths = field(None, "validation text", many=True, unset="the last tenth of --text")
+    valid_text: Paths = field(None, "validation text", many=True, unset="the end of --text")
     tokenizer: str | None = field(None, "what a token is", choices=("char", "bpe"))
     context: int | None = count(
         None, "tokens in each training window of --text", below=2**31, unset="--max-positions"
@@ -41,7 +41,12 @@ class Settings:
     init: str | None = field(None, "start from this model's weights and tokenizer", metavar="MODEL")
     freeze: Paths = field(None, "do not train the weights that match", many=True, metavar="PATTERN")
     chat: bool = field(False, "give --pairs to a language model through its chat template")
-    columns: str = field("1,2", "the two columns of --pairs, by number or by name", metavar="A,B")
+    columns: str | None = field(
+        None,
+        "the two columns or keys of --pairs, by number or by name",
+        metavar="A,B",
+        unset="a known layout, or 1,2",
+    )
     vocab_size: int = field(Config.vocab_size, "subwords for BPE to learn", least=5, below=2**24)
     max_length: int = count(256, "drop pairs with more tokens than this on either side")
 

@@ -1,10 +1,12 @@
 """Formats 1 to 3, turned into the present one as they are read. No file changes by being read."""
 
 import json
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.text import Tidy, clean, composed
 from .built_in import Weights
 from .changed_code import UNKNOWN
 from .formats import FORMAT_VERSION, LANGUAGE_TASKS, Run, checksum, sha256
@@ -18,8 +20,22 @@ FORMAT_1_SETTINGS = """
     encoder_layers decoder_layers d_model d_ff heads activation norm_first dropout
     attention_dropout activation_dropout tie positions max_positions window
 """
-# What may stand between two --text files. Format 2 put nothing there, and its runs go on so.
-BETWEEN_TEXTS = ("\n", "")
+
+
+class Reading(NamedTuple):
+    """How a run reads its data. It goes on as it began, or its data would change under it."""
+
+    between_texts: tuple[str, ...] = ("\n",)  # --text files; the one that fits its digest is used
+    most_held_out: int = 200_000  # characters of --text, for validation
+    starts_windows: bool = True  # with the start token, if the tokenizer adds one to a text
+    tidy_answers: Tidy = composed
+    table_kind: str = ""  # whatever the file's name says
+
+
+def reading_of(run: Run | None) -> Reading:
+    if run and run.begun_in < 4:
+        return Reading(("\n", ""), sys.maxsize, False, clean, ".tsv")
+    return Reading()
 
 
 def config(content: dict[str, Any], version: int) -> dict[str, Any] | None:

@@ -104,8 +104,10 @@ class Command:
         with temporarily(about_to_load, True):
             model = built_in.build(self.kind or base, config, None, settings.seed)
         fine_tuning.freeze(model, as_list(settings.freeze))
-        if task.name == Answers.name and "counted" not in inspect.signature(model.loss).parameters:
-            raise InputError(f"to learn answers, {type(model).__name__}.loss must take `counted`")
+        skips_some = task.name == Answers.name or getattr(task.data, "start", None) is not None
+        if skips_some and "counted" not in inspect.signature(model.loss).parameters:
+            cause = "a prompt, or the token after the start token, is left out of the loss"
+            raise InputError(f"{type(model).__name__}.loss must take `counted`, since {cause}")
         return model
 
     def threads(self, settings: Settings) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from ..data import answers, chat, dataset, running_text, scores, tables, text
 from ..data.exact_tokenizers import Characters, Pieces
 from ..data.running_text import RunningText
-from ..data.text import Note, Pair
+from ..data.text import Note, Pair, Tidy
 from ..data.tokenizers import Letters, Subwords
 from ..inference.generator import Generator
 from ..models.config import Config
@@ -54,13 +54,14 @@ def read_text(
     if (context := settings.context or longest) > longest:
         raise InputError(f"a context of {context} does not fit the model's {longest} positions")
     note_empty(as_list(settings.text) + as_list(settings.valid_text), note)
-    for between in upgrade.BETWEEN_TEXTS:
-        train, valid = read_both(settings, between)
+    reading = upgrade.reading_of(saved)
+    for between in reading.between_texts:
+        train, valid = read_both(settings, between, reading.most_held_out)
         digest = running_text.digest_of(train, valid)
         if not saved or digest == saved.data_sha256:
             break
     if not settings.valid_text:
-        note(f"no validation file: holding out the last tenth, {len(valid):,} characters")
+        note(f"no validation file: holding out the last {len(valid):,} characters")
     check_unchanged(saved, digest)
     if tokenizer is None and settings.tokenizer == "bpe":
         tokenizer = Pieces.learn(train, settings.vocab_size)
@@ -69,15 +70,19 @@ def read_text(
         tokenizer = Characters.learn(train + valid)
     train_ids = running_text.encode(train, tokenizer, "training")
     valid_ids = running_text.encode(valid, tokenizer, "validation")
-    return Language(RunningText(tokenizer, train_ids, valid_ids, context, digest), settings)
+    start = (
+        tokenizer.start if tokenizer.adds_start and reading.starts_windows and context > 1 else None
+    )
+    return Language(RunningText(tokenizer, train_ids, valid_ids, context, digest, start), settings)
 
 
-def read_both(settings: Settings, between: str) -> tuple[str, str]:
+def read_both(settings: Settings, between: str, most_held_out: int) -> tuple[str, str]:
     """The training text and the validation text."""
     train = running_text.read_text(as_list(settings.text), between)
     if settings.valid_text:
         return train, running_text.read_text(as_list(settings.valid_text), between)
-    return train[: len(train) * 9 // 10], train[len(train) * 9 // 10 :]
+    cut = max(len(train) * 9 // 10, len(train) - most_held_out)
+    return train[:cut], train[cut:]
 
 
 def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note: Note) -> TextTask:
@@ -85,7 +90,7 @@ def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note
     select = settings.select or ("bleu" if by_subwords else "exact")
     if by_subwords or select == "bleu":  # a missing extra should not wait for the first validation
         scores.bleu(settings.bleu_tokenize)
-    train, valid = read_both_pairs(settings, saved, note)
+    train, valid = read_both_pairs(settings, saved, text.clean, note)
     if select == "bleu":
         references = [target for _, target in valid]
         scores.note_if_tokenised(references, settings.bleu_tokenize, "--bleu-tokenize", note)
@@ -109,7 +114,7 @@ def read_answers(
     if settings.chat:
         chat.template_of(tokenizer)
     answers.give_an_end(tokenizer)
-    train, valid = read_both_pairs(settings, saved, note)
+    train, valid = read_both_pairs(settings, saved, upgrade.reading_of(saved).tidy_answers, note)
     how = tokenizer, settings.chat, min(context, 2 * settings.max_length)
     train_ids = answers.encode(train, *how, "training", note)
     valid_ids = answers.encode(valid, *how, "validation", note)
@@ -117,9 +122,12 @@ def read_answers(
     return Answers(data, settings, settings.select or "loss")
 
 
-def read_both_pairs(settings: Settings, saved: Run | None, note: Note) -> tuple[Any, Any]:
+def read_both_pairs(
+    settings: Settings, saved: Run | None, tidy: Tidy, note: Note
+) -> tuple[Any, Any]:
     """The training pairs and the validation pairs."""
-    train, valid = read_pairs(settings, "", note), read_pairs(settings, "valid_", note)
+    kind = upgrade.reading_of(saved).table_kind
+    train, valid = (read_pairs(settings, x, kind, tidy, note) for x in ("", "valid_"))
     if train is None:
         raise InputError("give the training text, as --src and --tgt, as --pairs or as --text")
     if valid is None:
@@ -128,7 +136,9 @@ def read_both_pairs(settings: Settings, saved: Run | None, note: Note) -> tuple[
     return train, valid
 
 
-def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None:
+def read_pairs(
+    settings: Settings, prefix: str, kind: str, tidy: Tidy, note: Note
+) -> list[Pair] | None:
     src, tgt, sheets = (as_list(getattr(settings, prefix + x)) for x in ("src", "tgt", "pairs"))
     if not (src or tgt or sheets):
         return None
@@ -136,6 +146,10 @@ def read_pairs(settings: Settings, prefix: str, note: Note) -> list[Pair] | None
         lead = flag(prefix)
         raise InputError(f"give both {lead}src and {lead}tgt, equally often, or else {lead}pairs")
     note_empty(src + sheets, note)
-    pairs = text.read_parallel(src, tgt)
-    pairs += [pair for path in sheets for pair in tables.read_table(path, settings.columns, note)]
+    pairs = text.read_parallel(src, tgt, tidy)
+    for path in sheets:
+        for prompt, answer in tables.read_table(path, settings.columns, note, kind):
+            if isinstance(prompt, list) and not settings.chat:
+                raise InputError(f"{path} holds messages; to learn them, give --chat and --init")
+            pairs.append((prompt if isinstance(prompt, list) else tidy(prompt), tidy(answer)))
     return dataset.without_blanks(pairs, "validation" if prefix else "training", note)

@@ -52,7 +52,8 @@ class TextTask(Task):
 
     def log_p(self, model: Any, batch: Any) -> np.ndarray:
         """Of each target token that counts."""
-        raise NotImplementedError
+        ids, counts = batch.arrays()
+        return log_probabilities(model, [ids[:, :-1]], ids[:, 1:])[counts[:, 1:]]
 
     def losses(self, model: Any, batches: Sequence[Batch], is_smoothed: bool) -> dict[str, float]:
         """The model's own loss, and the cross-entropy. Each is a mean over tokens."""
@@ -127,24 +128,25 @@ class Language(TextTask):
     @property
     def windows(self) -> int:
         s = self.settings
-        return s.batch_sentences or max(1, s.batch_tokens // self.data.longest)
+        return s.batch_sentences or max(
+            1, s.batch_tokens // (self.data.longest + (self.data.start is not None))
+        )
 
     def epoch(self, number: int) -> list[np.ndarray]:
         return self.data.epoch([self.settings.seed, 0, number, 1], self.windows)
 
     def batch(self, rows: np.ndarray) -> Windows:
-        return windows_at(self.data.train, rows, self.data.longest)
+        return windows_at(self.data.train, rows, self.data.longest, self.data.start)
 
     def loss(self, model: Any, batch: Windows) -> Tensor:
         smoothing = self.settings.smoothing * model.training  # so that validation gives perplexity
-        return model.loss(batch.ids[:, :-1], batch.ids[:, 1:], smoothing)
-
-    def log_p(self, model: Any, batch: Windows) -> np.ndarray:
-        return log_probabilities(model, [batch.ids[:, :-1]], batch.ids[:, 1:])
+        ids, counts = batch.arrays()
+        counted = {} if batch.start is None else {"counted": counts[:, 1:]}
+        return model.loss(ids[:, :-1], ids[:, 1:], smoothing, **counted)
 
     def validate(self, model: Any) -> dict[str, float]:
-        s = self.settings
-        batches = cover(self.data.valid, self.data.context, max(1, self.windows // (s.split or 1)))
+        data, count = self.data, max(1, self.windows // (self.settings.split or 1))
+        batches = cover(data.valid, data.context, count, data.start)
         return self.losses(model, batches, is_smoothed=False)
 
 
@@ -167,10 +169,6 @@ class Answers(TextTask):
     def loss(self, model: Any, batch: answers.Batch) -> Tensor:
         (ids, is_answer), smoothing = batch.arrays(), self.settings.smoothing * model.training
         return model.loss(ids[:, :-1], ids[:, 1:], smoothing, counted=is_answer[:, 1:])
-
-    def log_p(self, model: Any, batch: answers.Batch) -> np.ndarray:
-        ids, is_answer = batch.arrays()
-        return log_probabilities(model, [ids[:, :-1]], ids[:, 1:])[is_answer[:, 1:]]
 
     def validate(self, model: Any) -> dict[str, float]:
         s, valid, tokenizer = self.settings, self.data.valid, self.data.tokenizer

@@ -62,3 +62,16 @@ def test_a_function_that_changed_since_the_forward_pass_is_refused():
     scale[0] = 3.0
     with pytest.raises(RuntimeError, match="something else"):
         y.backward()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_another_mask_is_refused_though_the_value_is_the_same(nested):
+    rng, up = np.random.default_rng(0), mt.tensor(np.zeros((8, 8)), requires_grad=True)
+
+    def adapter(h):
+        return h + (h * (rng.random(8) < 0.5)) @ up
+
+    f = (lambda h: mt.checkpoint(adapter, h)) if nested else adapter
+    out = mt.checkpoint(f, mt.tensor(np.ones((2, 8)), requires_grad=True))
+    with pytest.raises(RuntimeError, match="computed something else"):
+        out.sum().backward()

@@ -105,6 +105,8 @@ REFUSED = {
     "ignore_index": lambda: F.cross_entropy(X, IDS, np.ones(4)),
     "weigh the losses": lambda: F.cross_entropy(X, IDS, weight=np.ones(4)),
     "reduction must be": lambda: F.binary_cross_entropy_with_logits(X, X, np.ones(4)),
+    r"x\.swapaxes": lambda: X[0].transpose(0, 1),
+    "keepdims= or ddof=": lambda: X.var(0, True),
     "sum: keepdims": lambda: X.sum(0, np.float32),
     "mean: keepdims": lambda: X.mean(0, "float64"),
     "max: keepdims": lambda: X.max(0, np.ones((3, 4))),

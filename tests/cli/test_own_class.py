@@ -72,7 +72,7 @@ def test_a_language_model_generates_and_is_not_exported_as_a_built_in_one(tmp_pa
     assert run("generate", tmp_path / "run", *mine("Cold"), *options) == 0
     assert len(set(capsys.readouterr().out.splitlines())) == 3
     export = ("export", tmp_path / "run", "--out", tmp_path / "export", *mine("Cold"))
-    assert "its logits are not those of a built-in model" in refusal(capsys, *export)
+    assert "a forward of its own" in refusal(capsys, *export)
 
 
 def test_a_bad_model_flag_is_named(tmp_path, capsys, mine):

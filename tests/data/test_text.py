@@ -70,13 +70,18 @@ def test_a_pair_with_a_blank_side_is_dropped_and_counted(file):
     assert notes == ["dropped 2 training pair(s) with a blank side"]
 
 
+def table(path, columns=None):
+    return [tuple(map(text.clean, pair)) for pair in tables.read_table(path, columns, print)]
+
+
 def test_tatoeba_quotes_are_text_and_extra_columns_are_ignored(file):
     rows = [f"{i}\t{en}\t7\t{de}\tCC-BY 2.0" for i, (de, en) in enumerate(zip(DE, EN, strict=True))]
     path, notes = file("t.tsv", "\n".join([*rows, '3\t"Go."\t7\t"Geh.'])), []
     expected = [*zip(DE, EN, strict=True), ('"Geh.', '"Go."')]
     assert tables.read_table(path, "4,2", notes.append) == expected and not notes
-    tables.read_table(path, "1,2", notes.append)
-    assert "column 1" in notes[0] and "only numbers" in notes[0]
+    with pytest.raises(InputError, match=r"column 1 .* only numbers.*--columns"):
+        table(path)
+    assert table(path, "1,2")[0] == ("0", "Two men")
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
@@ -84,7 +89,7 @@ def test_a_spreadsheet_export_with_a_title_and_a_header(tmp_path, quoting):
     with open(tmp_path / "sheet.tsv", "w", encoding="utf-8-sig", newline="") as sheet:
         rows = [["My list"], ["EN", "De"], [EN[0], "Zwei\nMänner"], ["", ""], [EN[1], DE[1]]]
         csv.writer(sheet, "excel-tab", quoting=quoting).writerows(rows)
-    assert tables.read_table(sheet.name, "de,en", print) == list(zip(DE, EN, strict=True))
+    assert table(sheet.name, "de,en") == list(zip(DE, EN, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,7 @@ def test_a_spreadsheet_export_with_a_title_and_a_header(tmp_path, quoting):
 )
 def test_bad_columns_are_named(file, columns, message):
     with pytest.raises(InputError, match=message):
-        tables.read_table(file("t.tsv", "a\tb\n"), columns, print)
+        table(file("t.tsv", "a\tb\n"), columns)
 
 
 def test_lines_are_whole_across_blocks(file, monkeypatch):
@@ -115,16 +120,16 @@ def test_a_quotation_over_several_cells_loses_no_row(file, opens, closes):
     rows[opens[0]][opens[1]] = '"It begins'
     rows[closes[0]][closes[1]] = 'and ends."'
     path = file("t.tsv", "".join("\t".join(row) + "\n" for row in rows))
-    assert tables.read_table(path, "1,2", print) == list(map(tuple, rows))
+    assert table(path, "1,2") == list(map(tuple, rows))
 
 
 def test_a_spreadsheets_tab_is_read_and_a_doubtful_cell_is_refused_by_line(file):
-    assert tables.read_table(file("t", 'a\tb\n"c\td"\te\n'), "1,2", print) == [
+    assert table(file("t", 'a\tb\n"c\td"\te\n'), "1,2") == [
         ("a", "b"),
         ("c d", "e"),
     ]
     with pytest.raises(InputError, match="line 2: a quotation opens here and closes on line 3"):
-        tables.read_table(file("t", 'a\tb\n"c\td\te\nf"\tg\n'), "1,2", print)
+        table(file("t", 'a\tb\n"c\td\te\nf"\tg\n'), "1,2")
 
 
 def test_a_gzip_file_comes_in_the_same_blocks_as_a_plain_one(file):

@@ -1,5 +1,7 @@
 """Each of the language model's settings does what it says."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -55,3 +57,15 @@ def test_padding_on_either_side_changes_no_logit(model):
 def test_real_needs_a_boolean_for_each_id(model, real):
     with pytest.raises(mt.InputError, match="a boolean for each id"):
         model([[3, 4]], real)
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_cache_goes_on_by_itself(clone, kernels):
+    model = mt.LanguageModel(mt.Config.preset("gpt", vocab_size=9, decoder_layers=1))
+    with mt.no_grad(), mt.use_kernels(kernels):
+        model([[1, 2, 3, 4, 5]], cache=(cache := mt.nn.Cache()))
+        for each, token in ((clone(cache), 6), (cache, 7)):
+            assert_close(model([[token]], cache=each), model([[1, 2, 3, 4, 5, token]])[:, -1:])
+        with pytest.raises(mt.InputError, match="another model"):
+            copy.deepcopy(model)([[6]], cache=clone(cache))

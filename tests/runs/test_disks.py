@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import minitransformer as mt
 from minitransformer.runs.folder import Folder
 
 from ..helpers import refusal, run, spawn, train_args
@@ -93,3 +94,43 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(started):
     assert "cannot write" in done.stderr and os.strerror(errno.EFBIG) in done.stderr
     assert contents(started / "run/checkpoints") == before
     assert run(*train_args(started), "--resume") == 0
+
+
+@posix_only
+def test_a_disk_with_no_locks_keeps_no_marker_that_outlives_the_trainer(
+    started, monkeypatch, capsys
+):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    (started / "run/.lock").write_text("12345\nanother-host\n")
+    assert run(*train_args(started), "--resume") == 0
+    assert "this disk has no locks" in capsys.readouterr().err
+
+
+def test_a_folder_that_cannot_be_written_is_not_blamed_on_locks(tmp_path, monkeypatch, capsys):
+    def read_only(path, *rest, real=os.open, **options):
+        if str(path).endswith(".lock"):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        return real(path, *rest, **options)
+
+    monkeypatch.setattr(os, "open", read_only)
+    assert run(*train_args(tmp_path)) == 1
+    error = capsys.readouterr().err
+    assert os.strerror(errno.EROFS) in error and "no locks" not in error
+
+
+@pytest.mark.parametrize("method", ["save", "export"])
+def test_after_a_full_disk_the_same_call_works(tmp_path, monkeypatch, method):
+    write, real, calls = getattr(mt.load(SAVED), method), Path.replace, []
+
+    def full(path, target):
+        if len(calls) == 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        calls.append(real(path, target))
+
+    with monkeypatch.context() as patch, pytest.raises(mt.InputError, match="No space"):
+        patch.setattr(Path, "replace", full)
+        write(tmp_path)
+    write(tmp_path)

@@ -5,12 +5,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import sacrebleu
 
 import minitransformer as mt
-from minitransformer.data import exact_tokenizers
+from minitransformer.data import exact_tokenizers, scores
 from minitransformer.data.exact_tokenizers import Characters, Pieces
 from minitransformer.data.tokenizers import Digits
 from minitransformer.nn import functional as F
+from minitransformer.runs.settings import Settings
+from minitransformer.training import sources
 
 from ..helpers import small_model
 
@@ -118,3 +121,24 @@ def test_a_long_prompt_is_never_cut_between_a_letter_and_its_accent():
     for end in ("", "a"):
         texts = ["é" * 999 + end, "e\u0301" * 999 + end]
         assert len(set(loaded.generate(texts, 20, seed=0))) == 1
+
+
+def test_bpe_never_learns_from_one_endless_word():
+    text = "".join(np.random.default_rng(0).choice(list("ab"), 3000))
+    tokenizer = Pieces.learn(text, 9000)  # it merges until each word is one token
+    assert max(map(len, tokenizer.model.get_vocab())) <= 256
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_only_the_end_of_a_long_text_is_held_out(tmp_path):
+    (path := tmp_path / "text").write_text("abcd\n" * 500_000)
+    data = sources.read_text(Settings(text=str(path)), 64, None, None, print).data
+    assert (len(data.train), len(data.valid)) == (2_300_000, 200_000)
+
+
+def test_scoring_translations_keeps_a_few_numbers_for_each():
+    lines = [f"line {i} of a rather long list of them" for i in range(1500)]
+    metric = sacrebleu.CHRF()
+    rows, peak = peak_of(lambda: scores.statistics(metric, lines, [lines[::-1]]))
+    assert str(scores.score_of(metric, rows)) == str(metric.corpus_score(lines, [lines[::-1]]))
+    assert peak < 0.5 * peak_of(lambda: metric.corpus_score(lines, [lines[::-1]]))[1]
