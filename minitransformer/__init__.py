@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from . import nn, optim
 from .autograd.checkpoint import checkpoint
 from .autograd.functions import concatenate, maximum, stack, where
-from .autograd.gradcheck import GradcheckError, gradcheck
 from .autograd.mistakes import missing_attribute
 from .autograd.tensor import Tensor, no_grad, op, tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from .autograd.trials import GradcheckError
+from .checking.gradcheck import gradcheck
 from .kernels import use_kernels
 from .models.config import Config
 from .models.language import LanguageModel

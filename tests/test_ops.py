@@ -232,7 +232,7 @@ def test_every_rule_is_in_the_table():
 
 def test_every_rule_is_in_the_check_command():
     def use_every_op():
-        for check in cases.checks("cpu"):
+        for check in cases.cases("cpu"):
             if check.nests:
                 mt.grad(lambda *inputs, f=check.f: f(*inputs).sin().sum())(*check.inputs)
 

@@ -1,1 +1,1 @@
-"""Checking gradients: the cases of `minitransformer check`."""
+"""Checking gradients: `mt.gradcheck`, and the `check` command. Read verdict.py first."""

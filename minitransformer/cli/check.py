@@ -1,27 +1,53 @@
 """Check the gradient of every op and layer, and of a whole model, by finite differences."""
 
 import argparse
+import itertools
 
-from ..checking import cases
+from ..checking import survey
+from ..checking.cases import Case, cases
+from ..support.fields import check_known
 from .common import add_device, note, pick_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_device(parser)
+    about = "check only these ops or layers, such as softmax or LayerNorm"
+    parser.add_argument("names", metavar="NAME", nargs="*", help=about)
+    parser.add_argument("--table", action="store_true", help="print each check's largest error")
+    add_device(parser, "both are checked")
+
+
+def chosen(every: list[Case], names: list[str]) -> list[Case]:
+    for name in names:
+        check_known("op or layer", name, ["walk", *(x.name.partition(",")[0] for x in every)])
+    return [case for case in every if not names or case.name.partition(",")[0] in names]
 
 
 def run(args: argparse.Namespace) -> int:
-    device = pick_device(args)
-    with_kernels = args.kernels is not False
-    outcomes: list[cases.Outcome] = []
-    row = "{:<33}{:>10}{:>10}{:>14}".format
-    print(row("largest error", "rules", "kernels", "second order"))
-    for check in cases.checks(device):
-        found = check.outcomes(with_kernels)
-        print(row(check.name, *(x.cell if x else "-" for x in found)), flush=True)
-        outcomes += filter(None, found)
-    failures = [outcome.failure for outcome in outcomes if outcome.failure]
-    for failure in failures:
-        note(failure)
-    print(f"{len(outcomes) - len(failures)} of {len(outcomes)} gradient checks passed")
-    return 1 if failures else 0
+    ways = tuple(x for x in survey.WAYS if x != "kernels" or args.kernels is not False)
+    device = pick_device(args, "checked too" if "kernels" in ways else "")
+    todo = chosen(list(cases(device)), args.names)
+    outcomes = list(survey.of_the_walk())
+    # With names, the walk counts only where it is the cause.
+    if args.names and "walk" not in args.names and not survey.root_causes(outcomes):
+        outcomes = []
+    outcomes += [outcome for case in todo for outcome in survey.of_a_case(case, ways)]
+    if args.table:
+        print_table(outcomes)
+    errors = [outcome.error for outcome in outcomes if outcome.error is not None]
+    roots = survey.root_causes(outcomes)
+    for root in roots:
+        note(root.message + "\n")
+    if further := len(outcomes) - len(errors) - len(roots):
+        note(f"{further} more check(s) fail because of {'these' if roots[1:] else 'this'}")
+    if not roots:
+        print(f"the largest difference from finite differences is {max(errors):.0e}")
+    print(f"{len(errors)} of {len(outcomes)} gradient checks passed")
+    return 1 if roots else 0
+
+
+def print_table(outcomes: list[survey.Outcome]) -> None:
+    row = "{:<33}{:>12}{:>10}{:>14}".format
+    print(row("largest error", *survey.WAYS))
+    for name, group in itertools.groupby(outcomes, lambda outcome: outcome.name):
+        cells = {x.way: "FAILED" if x.error is None else f"{x.error:.1e}" for x in group}
+        print(row(name, *(cells.get(way, "-") for way in survey.WAYS)))

@@ -89,12 +89,12 @@ def add_files(parser: Any, name: str, about: str, required: bool = False) -> Non
     parser.add_argument(name, metavar="FILE", action="append", required=required, help=about)
 
 
-def add_device(parser: argparse.ArgumentParser, is_long: bool = False) -> None:
+def add_device(parser: argparse.ArgumentParser, usual: str = "off", is_long: bool = False) -> None:
     """A command that `is_long` asks for the kernels on its user's behalf."""
     group = parser.add_argument_group("device")
     about = "cpu, cuda or cuda:N; auto takes a GPU if one works (default: %(default)s)"
     group.add_argument("--device", default="auto", help=about)
-    default = "on, unless --model is given or a source file was edited" if is_long else "off"
+    default = "on, unless --model is given or a source file was edited" if is_long else usual
     about = f"run the fast kernels in place of the plain code (default: {default})"
     group.add_argument("--kernels", action=argparse.BooleanOptionalAction, help=about)
     parser.set_defaults(is_long=is_long)

@@ -18,9 +18,10 @@ INIT = '''"""Your own engine, and the Transformer on it. README.md says what to 
 
 from . import nn, optim
 from .autograd.functions import concatenate, maximum, stack, where
-from .autograd.gradcheck import GradcheckError, gradcheck
+from .autograd.gradcheck import gradcheck
 from .autograd.tensor import Tensor, no_grad, op, tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from .autograd.trials import GradcheckError
 from .models.config import Config
 from .models.language import LanguageModel
 from .models.transformer import Transformer

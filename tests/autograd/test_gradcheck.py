@@ -32,7 +32,7 @@ def test_a_failure_names_the_input_the_element_and_both_values():
 
     with pytest.raises(AssertionError, match=r"input 1, element \(1,\)") as failure:
         mt.gradcheck(dot, [leaf([1.0, 2.0]), leaf([3.0, 4.0])])
-    words = str(failure.value).replace(",", "").split()
+    words = str(failure.value).splitlines()[0].replace(",", "").split()
     assert float(words[words.index("gives") + 1]) == pytest.approx(2 * float(words[-1]))
 
 

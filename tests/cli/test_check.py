@@ -5,33 +5,59 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.autograd import rules
-from minitransformer.checking import cases
+from minitransformer.autograd import graph, rules
 from minitransformer.kernels.cpu import attention
-from minitransformer.nn import functional as F
+from minitransformer.nn import rules as layer_rules
 
-from ..helpers import leaf, run, spawn
+from ..checking import mutants
+from ..helpers import refusal, run, spawn
+from ..run_folders import CPU
 
 
-def test_check_passes_with_no_extras():
+def test_check_passes_with_no_extras_and_says_little():
     absent = "torch pytest hypothesis sentencepiece sacrebleu matplotlib graphviz cupy mpi4py"
     program = f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
     program += "import minitransformer.__main__"
     done = spawn([sys.executable, "-c", program, "check"], text=True)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"^(\d{3}) of \1 gradient checks passed$", done.stdout, re.MULTILINE)
+    assert re.fullmatch(r".*\n(\d{3}) of \1 gradient checks passed\n", done.stdout)
 
 
-def test_check_fails_on_a_wrong_rule(plain_device, capsys, monkeypatch):
-    monkeypatch.setattr(
-        rules, "exp", lambda x: (np.exp(x), lambda grad: (grad * np.exp(x) * 1.001,))
+def test_a_name_chooses_its_checks_and_a_flag_prints_them(plain_device, capsys):
+    assert run("check", "softmax", "--table", "--device", plain_device) == 0
+    _, *rows, _, last = capsys.readouterr().out.splitlines()
+    assert [x[:7] for x in rows] == ["softmax"] * 3 and last == "9 of 9 gradient checks passed"
+    assert "the nearest is 'softmax'" in refusal(capsys, "check", "sofmax", *CPU)
+
+
+def test_a_wrong_rule_is_reported_once_with_its_line(capsys, monkeypatch):
+    def relu(x):
+        return np.maximum(x, 0), lambda grad: (grad * (x > 0) * 1.001,)
+
+    monkeypatch.setattr(rules, "relu", relu)
+    monkeypatch.setitem(layer_rules.ACTIVATIONS, "relu", relu)
+    assert run("check", "relu", "activation", "Sequential", *CPU) == 1
+    error = capsys.readouterr().err
+    assert error.count("fails:") == 1 and re.search(r"\d more check\(s\) fail", error)
+    assert f"relu, in {__file__}, line {relu.__code__.co_firstlineno}".endswith(
+        re.search(r"at fault is relu, in (.*?, line \d+)", error)[1]
     )
-    chosen = [c for c in cases.checks(plain_device) if c.name in ("exp", "linear", "Linear")]
-    monkeypatch.setattr(cases, "checks", lambda device: chosen)
-    assert run("check", "--device", plain_device) == 1
-    out, err = capsys.readouterr()
-    assert [line.split()[0] for line in out.splitlines() if "FAILED" in line] == ["exp"]
-    assert "the rule of exp is wrong: input 0, element (0,)" in err and "kernel of" not in err
+
+
+def test_a_walk_that_overwrites_is_the_one_cause(capsys, monkeypatch):
+    codes = dict(mutants.mutants_of(graph.backward))
+    monkeypatch.setattr(
+        graph.backward, "__code__", codes["backward: widen(arrived[parent]) + share -> share"]
+    )
+    assert run("check", "log", "sqrt", *CPU) == 1
+    error = capsys.readouterr().err
+    assert re.search(r"The walk is wrong: backward, in .*graph\.py, line \d+", error)
+    assert "log" not in error and "more check(s) fail" in error
+
+
+def test_each_mutant_of_the_softmaxes_fails():
+    count, alive = mutants.survivors([layer_rules.softmax, layer_rules.log_softmax])
+    assert count > 10 and not alive
 
 
 @pytest.mark.parametrize(("in_value", "in_gradient"), [(1, 1.01), (1.01, 1.01)])
@@ -43,22 +69,14 @@ def test_check_names_a_wrong_kernel(capsys, monkeypatch, in_value, in_gradient):
         return value * in_value, lambda grad: pullback(grad * in_gradient)
 
     monkeypatch.setitem(mt.kernels.cpu.KERNELS, "layer_norm", wrong)
-    chosen = [check for check in cases.checks("cpu") if check.name == "layer_norm"]
-    monkeypatch.setattr(cases, "checks", lambda device: chosen)
-    assert run("check", "--device", "cpu") == 1
+    assert run("check", "layer_norm", *CPU) == 1
     error = capsys.readouterr().err
-    assert "the kernel of layer_norm is wrong" in error and "rule of" not in error
+    assert "The kernel for layer_norm is wrong" in error and "fails:" not in error
+    assert run("check", "layer_norm", "--no-kernels", *CPU) == 0
 
 
 def test_check_names_a_kernel_that_is_wrong_only_with_no_graph(capsys, monkeypatch):
     right = attention.few_queries
     monkeypatch.setattr(attention, "few_queries", lambda *args: right(*args) * 1.001)
-    check = cases.Check(
-        "attention",
-        lambda x: F.scaled_dot_product_attention(x, x, x),
-        [leaf(np.eye(2)[None, None])],
-        False,
-    )
-    monkeypatch.setattr(cases, "checks", lambda device: [check])
-    assert run("check", "--device", "cpu") == 1
-    assert "the kernel of attention is wrong" in capsys.readouterr().err
+    assert run("check", "attention", "MultiheadAttention", *CPU) == 1
+    assert "The kernel for" in capsys.readouterr().err

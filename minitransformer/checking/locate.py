@@ -1,0 +1,128 @@
+"""Where a composed function's gradient goes wrong: each op is checked on the inputs that it got."""
+
+import functools
+import inspect
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..autograd import graph
+from ..autograd.rules import Rule
+from ..autograd.tensor import Tensor, apply, raw
+from ..autograd.trials import ANOTHER_ENGINE, GradcheckError, Judge, Passed, Trial, run_trials
+from ..support import backend
+from ..support.modes import paused, temporarily
+from ..support.slots import observer
+
+NO_OP = (
+    "Each op is right on the inputs that it got, so the gradient is lost between two of them: "
+    "look for detach(), .numpy(), .data, .item() or no_grad"
+)
+IN_PAIRS = ("split", "part")  # these hand their gradients to each other, so neither works alone
+
+
+class Call(NamedTuple):
+    """It takes the place of a node's pullback."""
+
+    pullback: Any
+    rule: Rule
+    arrays: list[Any]
+    options: dict[str, Any]
+
+    def __call__(self, grad: Any) -> Any:
+        return self.pullback(grad)
+
+
+def recording(rule: Rule) -> Rule:
+    @functools.wraps(rule)
+    def run(*arrays: Any, **options: Any) -> Any:
+        copies = [x.copy() if backend.is_array(x) else x for x in arrays]  # it may change them
+        value, pullback = rule(*arrays, **options)
+        return value, Call(pullback, inspect.unwrap(rule), copies, options)
+
+    return run
+
+
+def where_is(function: Any) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return "a file that is not known"
+    is_near = code.co_filename.startswith(os.getcwd() + os.sep)
+    path = os.path.relpath(code.co_filename) if is_near else code.co_filename
+    return f"{path}, line {code.co_firstlineno}"
+
+
+def faults(trial: Trial, judge: Judge) -> Iterator[tuple[graph.Node, Rule, GradcheckError]]:
+    """Each op that fails by itself, in the order of the forward pass."""
+    for x, data in trial.before.items():
+        x.data = backend.on_device_of(x, data.copy())
+    with temporarily(observer, recording):
+        root = trial.f().node
+    for node in reversed(graph.newest_first(root) if root else []):
+        if isinstance(call := node.pullback, Call) and node.name not in IN_PAIRS:
+            try:
+                run_trials(*alone(call, node), 1, judge)
+            except GradcheckError as error:
+                if not error.undecided:
+                    yield node, call.rule, error
+
+
+def alone(call: Call, node: graph.Node) -> tuple[Callable[..., Tensor], list[Tensor]]:
+    """The op as a function of its inputs. Only those that needed a gradient are checked."""
+    places = [i for i, x in enumerate(call.arrays) if hasattr(x, "dtype")]
+
+    def f(*tensors: Tensor) -> Tensor:
+        given = dict(enumerate(call.arrays)) | dict(zip(places, tensors, strict=True))
+        return apply(call.rule, *given.values(), **call.options)
+
+    return f, [Tensor(raw(call.arrays[i]), bool(node.parents[i])) for i in places]
+
+
+def located(judge: Judge) -> Judge:
+    """A judge whose error names the op at fault."""
+
+    def judge_and_locate(trial: Trial) -> Passed:
+        try:
+            return judge(trial)
+        except GradcheckError as error:
+            if error.undecided:
+                raise
+            node, rule, its_error = next(faults(trial, judge), (None, None, None))
+            if node and its_error:
+                error.rule, error.cause = rule, its_error.cause or its_error.facts
+                error.place = (
+                    f"The op at fault is {node.name}, in {where_is(rule)}{called_at(node)}"
+                )
+            elif error.cause:
+                error.place = NO_OP
+            raise
+
+    return judge_and_locate
+
+
+def called_at(node: graph.Node) -> str:
+    if not node.line:
+        return ""
+    code, instruction = node.line
+    number = next(line for start, stop, line in code.co_lines() if start <= instruction < stop)
+    return f", as called from {os.path.basename(code.co_filename)}, line {number}"
+
+
+def check_engine(f: Callable[..., Any]) -> None:
+    """A torch Function's forward would run on our Tensors, and pass whatever its backward does."""
+    owner = getattr(f, "__self__", f)
+    kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
+    if any(kind.__module__.startswith(("torch.", "jax.")) for kind in kinds):
+        raise TypeError(ANOTHER_ENGINE)
+
+
+def refusing_other_engines(rule: Rule) -> Rule:
+    """An observer, for where f only calls such a Function."""
+    if paused.get() < 0:
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_code is run_trials.__code__:
+                break
+            if frame.f_globals.get("__name__", "").startswith(("torch.autograd", "jax.")):
+                raise TypeError(ANOTHER_ENGINE)
+    return rule
