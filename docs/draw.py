@@ -7,7 +7,7 @@ import numpy as np
 
 import minitransformer as mt
 from minitransformer import cli, explain
-from minitransformer.explain import plots
+from minitransformer.explain import figures
 from minitransformer.runs.folder import Folder
 
 from . import browser, notebook
@@ -105,7 +105,7 @@ def explorer(scratch: Path) -> None:
 def norms(scratch: Path) -> None:
     """Six layers on the copy task, at a low and at a high peak rate."""
     shape = "--encoder-layers 6 --decoder-layers 6 --d-model 32 --d-ff 64 --batch-sentences 32"
-    figure, (axes,) = plots.grid(1, 2, 9, 3.2, sharey=True)
+    figure, (axes,) = figures.grid(1, 2, 9, 3.2, sharey=True)
     for axis, peak in zip(axes, (0.002, 0.01), strict=True):
         factor = peak * (32 * 100) ** 0.5
         for label, flag in (("pre-norm", "--norm-first"), ("post-norm", "--no-norm-first")):
@@ -118,7 +118,7 @@ def norms(scratch: Path) -> None:
         axis.grid(alpha=0.3)
     axes[0].set_ylabel("training loss")
     axes[0].legend()
-    plots.save(figure, str(PICTURES / "norms.png"))
+    figures.save(figure, str(PICTURES / "norms.png"))
 
 
 if __name__ == "__main__":

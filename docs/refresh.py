@@ -3,7 +3,7 @@
 A comment before a block says what it is. tests/test_docs.py fails when one is stale.
 
     <!-- source: nn/rules.py softmax -->    a quotation of that symbol
-    <!-- file: recipes/lion.py -->          a whole program, which tests/test_recipes.py runs
+    <!-- notebook -->                       a cell, which tests/test_jupyter.py runs
     <!-- output -->                         what the Python block before it prints
     <!-- exercise -->                       Python that must fail, until the reader mends it
     <!-- table: settings -->                a table made from the code
@@ -170,11 +170,9 @@ def refreshed(page: Path, namespace: dict[str, Any] | None = None) -> str:
         marker, language, body = match[1] or "", match[2], match[3]
         if marker.startswith("source: "):
             body = quote(*marker.split()[1:])
-        elif marker.startswith("file: "):
-            body = (page.parent / marker.split()[1]).read_text("utf-8")
         elif marker == "output":
             body = printed.getvalue()
-        elif language == "python":
+        elif language == "python" and marker != "notebook":
             with contextlib.redirect_stdout(printed := io.StringIO()):
                 try:
                     exec(compile(body, page.name, "exec"), namespace)

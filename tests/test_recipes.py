@@ -1,4 +1,4 @@
-"""Each program of docs/recipes.md makes its point, at a toy size."""
+"""Each program in docs/recipes makes its point, at a toy size."""
 
 import re
 
@@ -8,7 +8,7 @@ import torch
 
 import minitransformer as mt
 from minitransformer import explain
-from minitransformer.data.exact_tokenizers import Characters
+from minitransformer.data.exact_tokenizers import Characters, Pieces
 from minitransformer.runs.folder import Folder
 
 from .helpers import ROOT, run
@@ -36,7 +36,7 @@ def cooked(name, **constants):
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.py")), ids=lambda path: path.name)
 def test_a_recipe_is_on_the_page_and_imports_only_public_names(path):
     source = path.read_text("utf-8")
-    assert source in (ROOT / "docs/recipes.md").read_text("utf-8")
+    assert f"(recipes/{path.name})" in (ROOT / "docs/own-models.md").read_text("utf-8")
     assert set(re.findall(r"minitransformer([\w.]*)", source)) <= {"", ".nn"}
 
 
@@ -106,3 +106,21 @@ def test_ablating_the_head_that_looks_back_raises_the_loss():
     found = cooked("induction.py", MODEL="saved", LENGTH=6, HEADS=1)
     assert np.max(found["scores"]) > 0.8
     assert found["ablated"] > found["whole"] + 0.3 and found["ablated"] > found["control"]
+
+
+def test_t5_matches_transformers(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_heads": 3}
+    buckets = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 16}
+    config = transformers.T5Config(vocab_size=260, decoder_start_token_id=0, **sizes, **buckets)
+    model = transformers.T5ForConditionalGeneration(config)
+    for parameter in model.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    model.save_pretrained("t5")
+    pieces = Pieces.learn("the cat " * 9, 260).model
+    transformers.PreTrainedTokenizerFast(tokenizer_object=pieces, pad_token="!").save_pretrained(
+        "t5"
+    )
+    (tmp_path / "english.txt").write_text("A cat\nThe dog sat on the mat\nYes\n")
+    found = cooked("t5.py", MODEL="t5", LONGEST=20)
+    assert found["same"] == 3 and found["gap"] < 1e-4 and not found["real"].all()

@@ -23,7 +23,7 @@ from . import allocator
 from .common import add_command, kernels_for, note
 
 COMMANDS = ["copy", "check", "train", "translate", "evaluate", "generate", "score"]
-COMMANDS += ["export", "info", "plot", "explore", "course"]
+COMMANDS += ["export", "info", "compare", "plot", "explore", "course"]
 
 
 class Parser(argparse.ArgumentParser):

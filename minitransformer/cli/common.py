@@ -170,3 +170,13 @@ def default_note(field: dataclasses.Field[Any], defaults: Defaults) -> str:
 def given(args: argparse.Namespace, fields: Fields) -> dict[str, Any]:
     values = {field.name: getattr(args, field.name) for field in fields if field.name in args}
     return {name: x[0] if isinstance(x, list) and len(x) == 1 else x for name, x in values.items()}
+
+
+def check_out(path: str) -> None:
+    """Find a file that cannot be written before the work, and not after it."""
+    folder = os.path.dirname(path) or "."
+    if os.path.isdir(path) or not os.path.isdir(folder):
+        cause = "it is a folder" if os.path.isdir(path) else f"there is no folder {folder}"
+        raise InputError(f"cannot write {path}: {cause}")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")

@@ -5,7 +5,7 @@ import argparse
 from ..explain.explorer import example, explore, page
 from ..inference import opening
 from ..support.errors import InputError
-from .common import add_device, add_own_class, note, own_class, pick_device, utf8
+from .common import add_device, add_own_class, check_out, note, own_class, pick_device, utf8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     page.check_name(args.out)
+    check_out(args.out)
     if args.model is None and args.text is None and args.own_class is None:
         example.a_small_layer().save(args.out)
     elif args.model is None or args.text is None:

@@ -3,11 +3,20 @@
 import argparse
 import inspect
 
-from ..explain import plots
+from ..explain import curves, figures, plots
 from ..inference import opening
 from ..support.errors import InputError
 from ..support.fields import flag
-from .common import add_command, add_device, add_own_class, note, own_class, pick_device, utf8
+from .common import (
+    add_command,
+    add_device,
+    add_own_class,
+    check_out,
+    note,
+    own_class,
+    pick_device,
+    utf8,
+)
 
 # These need no run. Their help is their docstring, and their flags are their parameters.
 DIAGRAMS = (plots.positions, plots.masks, plots.schedule, plots.smoothing)
@@ -39,6 +48,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_device(attention)
     training = add("training", "The loss, validation score and learning rate of runs.")
     training.add_argument("dirs", metavar="DIR", nargs="+", help="a run folder")
+    training.add_argument("--metric", metavar="NAME", help="draw only this, such as valid_bleu")
+    training.add_argument(
+        "--log", action="store_true", help="give the loss, or the metric, a log axis"
+    )
     for draw in DIAGRAMS:
         picture = add(draw.__name__, draw.__doc__)
         for key, x in inspect.signature(draw).parameters.items():
@@ -47,11 +60,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_out(args.out)
     if args.picture == "attention":
         loaded = opening.load_with_tokenizer(args.dir, pick_device(args), own_class(args))
         figure = plots.attention(loaded, args.text, args.kind)
     elif args.picture == "training":
-        figure = plots.plot_training(*args.dirs)
+        figure = curves.plot_training(*args.dirs, metric=args.metric, log=args.log)
     else:
         options = {key: value for key, value in vars(args).items() if key in OPTIONS}
         for key, value in options.items():
@@ -59,5 +73,5 @@ def run(args: argparse.Namespace) -> None:
             if not least <= value <= most:
                 raise InputError(f"{key} must be from {least} to {most}, not {value}")
         figure = getattr(plots, args.picture)(**options)
-    plots.save(figure, args.out, note)
+    figures.save(figure, args.out, note)
     note(f"wrote {args.out}")

@@ -1,8 +1,10 @@
 """The copy task: read a sequence of digits, and write it again, or backward."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from .dataset import Dataset, build
+from .dataset import Dataset, build, digest_of
 from .text import Pair
 from .tokenizers import Digits
 
@@ -20,4 +22,5 @@ def draw(count: int, seed: list[int], reverse: bool = False, shortest: int = 1) 
 
 def dataset(count: int, seed: int, reverse: bool = False) -> Dataset:
     train, valid = draw(count, [seed, TRAIN], reverse), draw(200, [seed, VALID], reverse)
-    return build(train, valid, Digits(), 2 * LONGEST, print)
+    data = build(train, valid, Digits(), 2 * LONGEST, print)
+    return replace(data, digest=digest_of(draw(9, [0], reverse)))  # of the task, whatever the seed

@@ -1,11 +1,11 @@
 """Ways to look inside the engine and the model. See docs/looking-inside.md."""
 
+from .curves import plot_training
 from .drawing import graph, model_graph
 from .explorer import explore
 from .modules import attention_weights, summary
 from .observing import NonFiniteError, find_nan, profile
 from .plots import attention as plot_attention
-from .plots import plot_training
 from .tracing import trace
 
 __all__ = [

@@ -42,6 +42,7 @@ def origin_of(node: Node) -> Origin | None:
 class Recording:
     def __init__(self) -> None:
         self.variables: dict[int, tuple[str, Any]] = {}  # all that the user's frames have held
+        self.mentioned: set[str] = set()  # the names that their code reads from outside
         self.running: list[FrameType] = []
 
     def run(self, f: Callable[[], Any]) -> Any:
@@ -76,6 +77,7 @@ class Recording:
     def read_names(self) -> None:
         """The last op's value has been assigned by now. A frame keeps its variables as it ends."""
         for frame in self.running:
+            self.mentioned.update(frame.f_code.co_names, frame.f_code.co_freevars)
             for name, x in frame.f_locals.items():
                 origin = origin_of(x.node) if is_tensor(x) and x.node else None
                 if origin is None:

@@ -1,53 +1,18 @@
-"""The pictures of `minitransformer plot`. Each function returns a Matplotlib figure."""
+"""Pictures of attention, and of the model's parts. Each function returns a Matplotlib figure."""
 
-import io
-import itertools
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import nn, optim
-from ..data.text import Note, printable
 from ..inference.generator import Generator
 from ..inference.translator import Translator
 from ..nn.rules import SmoothedTarget
-from ..runs.folder import Folder
-from ..support.errors import InputError, log_note, require
+from ..support.errors import InputError
 from ..support.fields import check_known
+from .figures import grid, typed
 from .modules import attention_weights
 from .reading import KINDS, reading_of
-
-UNITS = {"valid_bleu": "BLEU", "valid_exact": "% exact"}
-MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}  # of the validation scores
-CJK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei")
-
-
-def grid(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Any, Any]:
-    require("matplotlib", "plot")
-    figure = require("matplotlib.figure", "plot").Figure((width, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
-
-
-def typed() -> dict[str, Any]:
-    """Options that draw users' text as typed: $...$ is no mathematics, and Chinese has a font."""
-    installed = require("matplotlib.font_manager", "plot").get_font_names()
-    fonts = ["DejaVu Sans", *(font for font in CJK_FONTS if font in installed)]
-    return {"parse_math": False, "usetex": False, "fontfamily": fonts}
-
-
-def save(figure: Any, path: str, note: Note = log_note) -> None:
-    kind = Path(path).suffix.lower()
-    if kind not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{path} must end in .png, .svg or .pdf")
-    picture = io.BytesIO()  # so that a failure leaves an older picture whole
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        figure.savefig(picture, format=kind[1:], dpi=110)
-    if any("missing from" in str(warning.message) for warning in caught):  # one for each glyph
-        note("some characters are in no installed font, and show as boxes; Noto Sans CJK has many")
-    Path(path).write_bytes(picture.getvalue())
 
 
 def attention(loaded: Generator | Translator, text: str, kind: str | None = None) -> Any:
@@ -71,68 +36,12 @@ def maps(weights: np.ndarray, queries: list[str], keys: list[str], kind: str) ->
     for (layer, head), axis in np.ndenumerate(axes):
         image = axis.imshow(weights[layer, head], vmin=0, vmax=1, cmap="Blues")
         axis.set_title(f"layer {layer + 1}, head {head + 1}", fontsize=9)
-        axis.set_xticks(range(len(keys)), map(printable, keys), rotation=90, **options)
-        axis.set_yticks(range(len(queries)), map(printable, queries), **options)
+        axis.set_xticks(range(len(keys)), keys, rotation=90, **options)
+        axis.set_yticks(range(len(queries)), queries, **options)
         axis.tick_params(labelbottom=layer == layers - 1, labelleft=head == 0, length=0)
     figure.colorbar(image, ax=axes, shrink=0.6)
     figure.suptitle(KINDS[kind])
     return figure
-
-
-def curve(records: list[dict[str, Any]], key: str) -> list[list[float]]:
-    """The steps that have this key, and its values."""
-    return [[record[column] for record in records if key in record] for column in ("step", key)]
-
-
-def plot_training(*runs: Any) -> Any:
-    """The curves of run folders, or of what `mt.train` returned, side by side."""
-    if not runs:
-        raise InputError("give at least one run")
-    metrics: dict[str, Any] = {}
-    for i, x in enumerate(runs, 1):
-        metrics |= {f"run {i}": x} if isinstance(x, list) else {str(x): Folder(x).read_metrics()}
-    return training(metrics)
-
-
-def training(runs: dict[str, list[dict[str, Any]]]) -> Any:
-    """The lines of metrics.jsonl of one run or of several."""
-    lines, keys = [], {key for records in runs.values() for record in records for key in record}
-    scores = sorted(
-        key for key in keys - {"valid_loss", "valid_cross_entropy"} if key.startswith("valid_")
-    )
-    figure, (axes,) = grid(1, 3 if scores else 2, 11, 3.3, sharex=True)
-    loss, score, rate = axes[0], axes[1], axes[-1]
-    for name, records in runs.items():
-        if not records:
-            raise InputError(f"{name} has no metrics yet")
-        lines += loss.plot(*curve(records, "loss"), lw=1, marker="." if len(records) == 1 else "")
-        colour = lines[-1].get_color()
-        loss.plot(*curve(records, "valid_loss"), "o", color=colour, markersize=4, mfc="white")
-        for key, marker in zip(scores, itertools.cycle(MARKERS)):
-            if curve(records, key)[0]:
-                score.plot(*curve(records, key), marker=marker, color=colour, markersize=4)
-        rate.plot(*curve(records, "lr"), color=colour)
-    if scores:
-        label_scores(score, scores)
-    for axis, title in ((loss, "loss (circles: validation)"), (rate, "learning rate")):
-        axis.set_title(title)
-    for axis in axes:
-        axis.set_xlabel("step")
-        axis.grid(alpha=0.3)
-    # Matplotlib would leave out a label that starts with "_", so the texts are set afterwards.
-    for text, name in zip(loss.legend(lines, ["run"] * len(runs)).get_texts(), runs, strict=True):
-        text.set(text=printable(name), **typed())
-    return figure
-
-
-def label_scores(axis: Any, keys: list[str]) -> None:
-    units = [printable(UNITS.get(key, key.removeprefix("valid_"))) for key in keys]
-    if len(units) > 1:
-        units = [f"{MARKERS[x]} {unit}" for unit, x in zip(units, itertools.cycle(MARKERS))]
-    axis.set_ylabel(", ".join(units), **typed())
-    axis.set_title("validation score")
-    if set(keys) <= set(UNITS):
-        axis.set_ylim(0, 105 if "valid_exact" in keys else None)
 
 
 def positions(length: int = 100, d_model: int = 64) -> Any:

@@ -1,14 +1,22 @@
 """What a model reads and writes for one text, with a label for each token."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from ..autograd.tensor import raw
 from ..data.text import clean
+from ..data.tokenizers import Subwords
+from ..inference.continuations import as_ids
 from ..inference.generator import Generator
-from ..inference.translator import Search, Translator, encode_lines, search_tokens
+from ..inference.translator import Search, Translator, search_tokens
+from ..models.transformer import Transformer
 from ..support.errors import InputError
-from ..support.tokens import END, START
+from ..support.tokens import END, START, UNKNOWN
+from .labels import label_of, labels_in, spelt
 
 KINDS = {
     "encoder": "encoder self-attention",
@@ -43,11 +51,26 @@ def reading_of(loaded: Generator | Translator, text: str) -> Reading:
         return translating(loaded, text)
     ids = drawable(loaded.encode([text], "text")[0], loaded.model.config.max_positions)
 
-    def label(token: int) -> str:
-        return loaded.text_after(ids[:1], [token]) or loaded.tokenizer.decode([token])
+    labels = {"read": labels_in(loaded.tokenizer, ids)}
+    return Reading(([ids],), labels, functools.partial(label_of, loaded.tokenizer))
 
-    first = loaded.tokenizer.decode(ids[:1])
-    return Reading(([ids],), {"read": [first, *map(label, ids[1:])]}, label)
+
+def reading_of_ids(model: Any, ids: Any, text_of: Any = None) -> Reading:
+    """`ids` are what the model is called with, for one text."""
+    sides = ["source", "read"] if isinstance(model, Transformer) else ["read"]
+    given = [ids] if len(sides) == 1 else ids
+    if not isinstance(given, list | tuple) or len(given) != len(sides):
+        raise InputError("a Transformer takes its ids as (source, target)")
+    rows = [as_ids(x[0] if np.shape(raw(x))[:-1] == (1,) else x, "a text") for x in given]
+
+    def label(token: int) -> str:
+        return spelt(str(text_of(token) if text_of else token))
+
+    limit = model.config.max_positions
+    labels = {
+        side: list(map(label, drawable(x, limit))) for side, x in zip(sides, rows, strict=True)
+    }
+    return Reading(tuple([x] for x in rows), labels, label)
 
 
 def drawable(ids: list[int], context: int = MOST_TOKENS) -> list[int]:
@@ -59,14 +82,23 @@ def drawable(ids: list[int], context: int = MOST_TOKENS) -> list[int]:
 
 
 def translating(translator: Translator, text: str) -> Reading:
-    model, pieces, search = translator.model, translator.tokenizer.pieces, Search(beam=1)
-    source = drawable(next(encode_lines(translator, [text], search)))
+    model, tokenizer, search = translator.model, translator.tokenizer, Search(beam=1)
+    limit = model.config.max_positions - 1 if model.positions else MOST_TOKENS
+    source = drawable(tokenizer.encode(text := clean(text)), limit)
+
+    def shown(piece: str) -> str:
+        return spelt(piece.replace("▁", " ") if isinstance(tokenizer, Subwords) else piece)
+
+    def pieces(ids: list[int]) -> list[str]:
+        return list(map(shown, tokenizer.pieces(ids)))
+
     ((output, _),) = search_tokens(model, [source], search, None)[0]
     has_ended = len(output) < search.limits(model, len(source))
     written = [*output, END] if has_ended else list(output)
     written = written[: min(MOST_TOKENS + 1, model.config.max_positions)]
     read = [START, *written[:-1]]
-    given = translator.tokenizer.split(clean(text)) + pieces([END])
+    typed = zip(map(shown, tokenizer.split(text)), source, strict=True)
+    given = [x + pieces([UNKNOWN])[0] * (token == UNKNOWN) for x, token in typed] + pieces([END])
     labels = {"source": given, "read": pieces(read), "written": pieces(written)}
     inputs = [[*source, END]], [read]
     return Reading(inputs, labels, lambda x: pieces([x])[0], written, written[-1] != END)

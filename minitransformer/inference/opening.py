@@ -28,8 +28,8 @@ def load(run_dir: str | os.PathLike[str], device: str = "cpu", model: Any = None
     `model` is a class of your own, or an instance to load the weights into.
     """
     backend.namespace(device)  # refuse a bad device before any download
-    if isinstance(run_dir, str) and run_dir.startswith("hf:"):
-        model, tokenizer = read_published(published.download(run_dir.removeprefix("hf:")), model)
+    if is_on_the_hub := isinstance(run_dir, str) and run_dir.startswith("hf:"):
+        model, tokenizer = read_published(published.download(str(run_dir)[3:]), model)
     elif is_published(Path(run_dir)):
         model, tokenizer = read_published(Path(run_dir), model)
     else:
@@ -37,7 +37,9 @@ def load(run_dir: str | os.PathLike[str], device: str = "cpu", model: Any = None
     model.to(device)
     if tokenizer is None:
         return model
-    return (Generator if isinstance(model, LanguageModel) else Translator)(model, tokenizer)
+    loaded = (Generator if isinstance(model, LanguageModel) else Translator)(model, tokenizer)
+    loaded.name = str(run_dir) if is_on_the_hub else Path(run_dir).resolve().name
+    return loaded
 
 
 def read_published(folder: Path, given: Any) -> tuple[LanguageModel, Any]:

@@ -13,6 +13,8 @@ from ..support.errors import log_note
 class TextModel:
     """A model with its tokenizer."""
 
+    name = ""  # of its folder, or on the hub
+
     def __init__(self, model: Any, tokenizer: Any, note: Note = log_note) -> None:
         self.model, self.tokenizer, self.note = model.eval(), tokenizer, note
 

@@ -42,7 +42,7 @@ HARMLESS = {
     "unbroadcast: grad.ndim > len(shape)": "a sum over no axis",
     "unbroadcast: grad.sum(axis=stretched, keepdims=True) if": "likewise",
     "zero_unless: x * keep if is_safe else np.where(keep, x, 0) -> np.where": "it is only slower",
-    "nth_root: apply(no_derivative_at_zero, x) if isinstance(x, Tensor) else 0 -> apply": "it gives 0",
+    "nth_root: apply(no_derivative_at_zero, x) if isinstance(x, Tensor) else 0 -> a": "it is 0",
     "absolute: 0": "it is multiplied by a sign of 0",
     "weighted_cross_entropy: 0": "it is multiplied by a weight of 0",
     "no_derivative_at_zero: grad": "only its shape is read",

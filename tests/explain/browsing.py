@@ -53,3 +53,11 @@ def number(text):
 def fits_its_width(tab):
     panes = "[document.documentElement, ...document.querySelectorAll('header, main, #step')]"
     return tab.evaluate(f"{panes}.every(x => x.scrollWidth <= x.clientWidth)")
+
+
+def is_in_view(tab, selector):
+    """Whether its middle is on the screen, with nothing over it."""
+    return tab.locator(selector).first.evaluate("""x => {
+        const {left, right, top, bottom} = x.getBoundingClientRect();
+        return x.contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2));
+    }""")

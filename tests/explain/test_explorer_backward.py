@@ -1,12 +1,16 @@
+import types
+
 import numpy as np
 import pytest
 
 import minitransformer as mt
 from minitransformer import explain, nn
+from minitransformer.checking.cases import cases
 from minitransformer.explain.explorer import backward
+from minitransformer.nn import functional as F
 
 from ..helpers import leaf, padded_ids, refusal, run, small_model
-from .browsing import HOSTILE, fits_its_width, number, texts
+from .browsing import HOSTILE, fits_its_width, is_in_view, number, texts
 
 IDS = padded_ids([3, 2])
 
@@ -222,3 +226,88 @@ def test_what_cannot_be_explored_is_refused_with_advice():
     ]:
         with pytest.raises(mt.InputError, match=advice):
             explain.explore(*arguments)
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+def test_every_op_has_a_page_in_both_forms(kernels):
+    with mt.use_kernels(kernels):
+        for case in (x for x in cases("cpu") if x.nests):
+            for subject in (case.f(*case.inputs), lambda case=case: case.f(*case.inputs)):
+                recorded = explain.explore(subject)._recorded
+                ops = [node for node in recorded["nodes"] if node["inputs"]]
+                assert all(recorded["rules"][node["rule"]] for node in ops), case.name
+
+
+class Net(nn.Module):
+    def __init__(self):
+        self.fc1, self.fc2 = nn.Linear(2, 128), nn.Linear(128, 1)
+
+    def forward(self, x):
+        h = self.fc1(x).sqrt()
+        hidden = h * 2
+        pred = self.fc2(hidden)
+        return pred
+
+
+@np.errstate(all="ignore")
+def test_the_first_nan_is_found_in_a_large_value_and_past_a_harmless_mask(visit):
+    net, x = Net(), np.ones((64, 2), np.float32)
+    tab = visit(explain.explore(lambda: net(x).sum()), width=900)
+    assert "first value with NaN is h." in texts(tab, "#faults button")[0]
+    assert {"h", "hidden"} <= set(texts(tab, ".box title"))
+    tab.click("#faults button")
+    assert "sqrt" in heading(tab) and "0 to 0" not in tab.inner_text("#step")
+    assert (
+        "Perhaps not the first" in texts(visit(explain.explore(net(x).sum())), "#faults button")[0]
+    )
+
+    def masked(shift):
+        p = F.softmax(mt.where(np.array([True, False]), leaf([1.0, 2.0]), -np.inf))
+        late = np.log(p + shift)
+        return late.sum()
+
+    assert not texts(visit(explain.explore(lambda: masked(1))), "#faults button")
+    assert "NaN is late" in texts(visit(explain.explore(lambda: masked(-2))), "#faults button")[0]
+
+
+def test_weights_have_their_names_wherever_they_are_kept_and_constants_their_values(visit):
+    params, b2 = {"w": leaf([1.0, 2.0])}, leaf(1.0)
+    plain, target = types.SimpleNamespace(gain=leaf(3.0)), np.array([4.0, 5.0])
+    for p in (*params.values(), b2):
+        p.grad = None
+    tab = visit(explain.explore(lambda: (params["w"] * plain.gain + b2 - target).sum()))
+    assert {"params['w']", "plain.gain", "b2"} <= set(texts(tab, ".box title"))
+    assert "second half of a sum" in tab.inner_text(".rule")
+    go_to(tab, "subtract")
+    assert heading(tab) == "subtract(add, target)" and cards(tab, ".constants") == [[4, 5]]
+
+
+def test_q_k_and_v_have_their_names_and_each_call_its_box(visit):
+    attention, x = nn.MultiheadAttention(4, 2), np.ones((1, 3, 4), np.float32)
+    tab = visit(explain.explore(lambda: attention(attention(x)).sum()))
+    tab.click("#fold-all")
+    assert texts(tab, ".box title").count("attention: click twice to open it") == 2
+    tab.click("#open-all")
+    assert all(texts(tab, ".box title").count(x) == 2 for x in ("Q", "K", "V", "Q's weight"))
+
+
+def test_a_broadcast_is_noted_where_there_is_one(visit):
+    vector, matrix, layer = leaf([1.0, 2.0]), leaf(np.eye(2)), nn.Linear(2, 2).astype(float)
+    assert not texts(visit(explain.explore(vector @ matrix)), ".broadcast")
+    assert "layer.bias was broadcast" in visit(explain.explore(layer(matrix))).inner_text(
+        ".broadcast"
+    )
+
+
+def test_a_tall_value_leaves_the_rule_in_view_and_on_a_phone_its_code_scrolls(visit):
+    layer, x = nn.Linear(2, 1), np.ones((64, 2), np.float32)
+    tab = visit(page := explain.explore(lambda: layer(x)), width=900)
+    tab.set_viewport_size({"width": 900, "height": 720})
+    assert is_in_view(tab, ".arriving figure") and is_in_view(tab, ".rule h3")
+    tab = visit(page, width=390)
+    buttons, graph = (tab.locator(x).bounding_box() for x in ("#folding", "#graph"))
+    assert buttons["y"] + buttons["height"] <= graph["y"]
+    tab.focus(".rule pre")
+    tab.keyboard.press("ArrowRight")
+    tab.wait_for_function("document.querySelector('.rule pre').scrollLeft > 0")
+    assert tab.inner_text("#count").startswith("1 of")

@@ -4,12 +4,13 @@ import torch
 
 import minitransformer as mt
 from minitransformer import explain
-from minitransformer.data.exact_tokenizers import Characters
+from minitransformer.data.exact_tokenizers import Characters, Pieces
+from minitransformer.explain import labels
 from minitransformer.support.tokens import END, START
 
 from .. import published_models
-from ..helpers import SMALL, refusal, run
-from .browsing import HOSTILE, fits_its_width, number, texts
+from ..helpers import SMALL, refusal, run, small_model
+from .browsing import HOSTILE, fits_its_width, is_in_view, number, texts
 
 
 def numbers(tab, selector):
@@ -80,7 +81,7 @@ def test_a_translator_shows_each_kind_of_attention_on_a_phone(visit, started):
 def test_the_text_stays_text(visit):
     text = HOSTILE[:60] + "\n\u202e"
     tab = visit(explain.explore(characters(text), text=text))
-    assert "".join(texts(tab, "#outputs button")) == text.replace(" ", "␣").replace("\n", "\\n")
+    assert "".join(texts(tab, "#outputs button")) == HOSTILE[:60].replace(" ", "␣") + "\\n⟨U+202E⟩"
     assert tab.locator("img").count() == 0
 
 
@@ -114,7 +115,74 @@ def test_a_text_past_the_limit_is_refused_with_advice(started, capsys):
     ]:
         with pytest.raises(mt.InputError, match=advice):
             explain.explore(loaded, text)
+    assert "1 to 64" in refusal(
+        capsys, "explore", started / "run", "--text", "a " * 2000, "--out", started / "a.html"
+    )
+    assert "no folder" in refusal(
+        capsys, "explore", "absent", "--text=a", "--out", started / "b/a.html"
+    )
     assert "both MODEL and --text" in refusal(capsys, "explore", started / "run")
     loaded.model.embedding.weight.data[:] = np.nan
     with pytest.raises(mt.InputError, match="not finite"):
         explain.explore(loaded, "ab")
+
+
+def test_every_token_has_a_label_of_its_own_and_a_part_names_its_character(visit):
+    tokenizer = Pieces.learn("the cat " * 9, 260)
+    loaded = mt.Generator(mt.LanguageModel(mt.Config(vocab_size=260, **SMALL)), tokenizer)
+    assert len({labels.label_of(tokenizer, token) for token in range(260)}) == 260
+    tab = visit(explain.explore(loaded, "n’犬"))
+    assert texts(tab, "#outputs button")[:5] == [
+        "n",
+        "⟨E2⟩ of ’",
+        "⟨80⟩ of ’",
+        "⟨99⟩ of ’",
+        "⟨E7⟩ of 犬",
+    ]
+    assert "\ufffd" not in tab.inner_text("body")
+    tab = visit(explain.explore(characters(text := "a \xa0\u200d▁␣"), text))
+    assert texts(tab, "#outputs button")[1:] == ["␣", *(f"⟨U+{ord(c):04X}⟩" for c in text[2:])]
+
+
+def test_a_translator_marks_what_it_lacks_and_follows_a_source_token(visit, started):
+    tab = visit(explain.explore(mt.load(started / "run"), "eins 犬 zwei"))
+    assert "犬⟨unknown⟩" in texts(
+        tab, "#sources button"
+    ) and "run (Transformer, " in tab.inner_text("h1")
+    tab.locator("#kinds button").last.click()
+    tab.locator("#sources button").nth(2).click()
+    assert tab.inner_text("#keys-about") == texts(tab, "#sources button")[2] + " looks at:"
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_in_a_deep_model_the_chosen_head_and_its_map_stay_in_view(visit, width):
+    model = mt.LanguageModel(mt.Config(vocab_size=9, **SMALL | {"decoder_layers": 30}))
+    tab = visit(explain.explore(model, np.array([[1, 2, 3]]), "abcdefghi".__getitem__), width)
+    tab.evaluate("addEventListener('scrollend', () => window.stoppedAt = scrollY)")
+    tab.keyboard.press("PageDown")
+    tab.wait_for_function("window.stoppedAt > 0")
+    tab.locator("#heads button").nth(41).click()
+    for _ in range(8):
+        tab.keyboard.press("ArrowDown")
+    drawn = tab.query_selector("#map")
+    tab.emulate_media(color_scheme="dark")
+    drawn.wait_for_element_state("hidden")
+    assert is_in_view(tab, '#heads [aria-pressed="true"]') and is_in_view(tab, "#map")
+    assert tab.inner_text("#head-name") == "Layer 29, head 2"
+    assert texts(tab, ".rows bdi") == texts(tab, ".columns bdi") == ["b", "c", "d"]
+
+
+def test_a_transformer_built_in_python_takes_a_source_and_a_target(visit):
+    model, ids = small_model(), ([5, 6, 2], [1, 7])
+    tab = visit(explain.explore(model, ids))
+    expected = explain.attention_weights(model, *([x] for x in ids))["cross"][0, 0, 0, 1]
+    np.testing.assert_allclose(numbers(tab, "#keys small"), expected, atol=0.0051)
+    with pytest.raises(mt.InputError, match="source, target"):
+        explain.explore(model, [5, 6, 2])
+
+
+def test_hebrew_reads_from_the_right(visit):
+    tab = visit(explain.explore(characters(text := "שלום"), text))
+    first, *_, last = (x.bounding_box()["x"] for x in tab.locator("#outputs button").all())
+    tab.keyboard.press("ArrowRight")
+    assert first > last and texts(tab, '#outputs [aria-pressed="true"]') == [text[2]]

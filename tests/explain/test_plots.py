@@ -4,7 +4,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.data.tokenizers import Subwords
-from minitransformer.explain import plots
+from minitransformer.explain import curves, figures, plots
 
 from ..helpers import refusal, run, small_model
 from ..run_folders import SAVED
@@ -12,8 +12,8 @@ from ..run_folders import SAVED
 
 def test_any_text_makes_a_valid_picture_and_one_note(tmp_path):
     notes, records = [], [{"step": 1, "loss": 1, "lr": 1, "valid_exact": 100}]
-    figure = plots.training({"a\x1b[0m\udcff \U00013000\U00013001": records})
-    plots.save(figure, str(tmp_path / "p.svg"), notes.append)
+    figure = curves.training({"a\x1b[0m\udcff \U00013000\U00013001": [records]})
+    figures.save(figure, str(tmp_path / "p.svg"), notes.append)
     assert xml.parse(tmp_path / "p.svg") and len(notes) == 1
     assert figure.axes[1].get_ylim() == (0, 105)
     assert figure.axes[1].get_xlim() == figure.axes[0].get_xlim()
@@ -46,13 +46,13 @@ def test_tokens_and_run_names_are_drawn_as_typed(tmp_path):
 
     tokenizer = Subwords.learn(['$^$ "<"'] * 9, 99)
     translator = mt.Translator(small_model(vocab_size=tokenizer.size), tokenizer)
-    figures = {
-        ("▁$^$", '▁"<"', "&"): plots.attention(translator, '$^$ "<" &', "encoder"),
-        ("_" + AWKWARD,): plots.training({"_" + AWKWARD: [{"step": 1, "loss": 1, "lr": 1}]}),
+    drawn = {
+        ("␣$^$", '␣"<"', "&⟨unknown⟩"): plots.attention(translator, '$^$ "<" &', "encoder"),
+        ("_" + AWKWARD,): curves.training({"_" + AWKWARD: [[{"step": 1, "loss": 1, "lr": 1}]]}),
     }
-    for wanted, figure in figures.items():
+    for wanted, figure in drawn.items():
         with matplotlib.rc_context({"svg.fonttype": "none"}):
-            plots.save(figure, str(tmp_path / "p.svg"))
+            figures.save(figure, str(tmp_path / "p.svg"))
         assert set(wanted) <= {x.text for x in xml.parse(tmp_path / "p.svg").findall(".//{*}text")}
 
 

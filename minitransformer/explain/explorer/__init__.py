@@ -7,8 +7,11 @@ from typing import Any, overload
 from ...autograd.tensor import Tensor
 from ...inference.generator import Generator
 from ...inference.translator import Translator
+from ...models.language import LanguageModel
+from ...models.transformer import Transformer
 from ...support.errors import InputError
 from ..origins import Recording, is_a, is_tensor
+from ..reading import reading_of, reading_of_ids
 from . import backward, model
 from .names import Names
 from .page import Page
@@ -20,19 +23,33 @@ def explore(
 ) -> Page: ...
 @overload
 def explore(loaded: Generator | Translator, /, text: str) -> Page: ...
-def explore(subject: Any, /, names: Any = None, text: Any = None) -> Page:  # type: ignore[misc]
-    """A page for a backward pass, or for a Translator or a Generator on a text.
+@overload
+def explore(model: LanguageModel | Transformer, /, ids: Any, labels: Any = None) -> Page: ...
+def explore(  # type: ignore[misc]
+    subject: Any, /, names: Any = None, labels: Any = None, *, text: Any = None, ids: Any = None
+) -> Page:
+    """A page for a backward pass, or for a model on a text.
 
     For a backward pass, give a function that returns the loss. The loss itself will do, but then
     less is known. Tensors and modules take their names from `names`, or else from your variables.
     Exploring changes no `.grad`.
+
+    A Translator or a Generator takes a text. A model takes ids, which `labels` turns into text.
     """
     if isinstance(subject, Generator | Translator):
         if not isinstance(text := names if text is None else text, str):
             raise InputError('give the model one text to read, as in explore(loaded, "Ein Hund")')
-        return Page("model", model.record(subject, text))
+        return Page("model", model.record(subject.model, reading_of(subject, text), subject.name))
+    if isinstance(subject, LanguageModel | Transformer):
+        if (ids := names if ids is None else ids) is None or not (
+            labels is None or callable(labels)
+        ):
+            raise InputError(
+                "give the model its ids, and as labels a function from an id to its text"
+            )
+        return Page("model", model.record(subject, reading_of_ids(subject, ids, labels)))
     if is_a(subject, "Module") or not (is_tensor(subject) or callable(subject)):
-        wanted = "a function that returns a loss, a Tensor, or what mt.load returns"
+        wanted = "a function that returns a loss, a Tensor, a LanguageModel or a Transformer"
         raise InputError(f"explore takes {wanted}, not {type(subject).__name__}")
     if text is not None or not isinstance(names, Mapping | None):
         raise InputError('a backward pass takes no text, but names, as in explore(f, {"x": x})')
@@ -50,7 +67,8 @@ def backward_page(subject: Any, names: Mapping[str, Any], variables: dict[str, A
             )
     recording = Recording()
     loss = subject if is_tensor(subject) else recording.run(subject)
-    known = [*variables.items(), *recording.variables.values()]
+    known = sorted(variables.items(), key=lambda x: x[0] not in recording.mentioned)
+    known += recording.variables.values()
     return Page(
         "backward", backward.record(loss, Names({str(k): x for k, x in names.items()}, known))
     )

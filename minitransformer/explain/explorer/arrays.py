@@ -40,7 +40,7 @@ def described(array: Any) -> dict[str, Any]:
     scale = max(abs(float(low)), abs(float(high))) or 1.0
     codes = np.where(np.isfinite(cells), np.round(cells / scale * ZERO) + ZERO, NOT_FINITE)
     picture = {"cells": encoded(codes.astype(np.uint8)), "columns": cells.shape[1]}
-    return found | picture | {"range": as_text([low, high])}
+    return found | picture | {"range": as_text([low, high] if usable.size else [])}
 
 
 def pooled(table: np.ndarray) -> np.ndarray:

@@ -11,32 +11,32 @@ from ... import nn
 from ...autograd import graph
 from ...autograd.tensor import Tensor
 from ...data.text import printable
-from ...inference.generator import Generator
-from ...inference.translator import Translator
 from ...nn import functional as F
 from ...nn.module import evaluating
 from ...support.errors import InputError
 from ...support.modes import paused, temporarily
+from ..labels import reads_leftward
 from ..modules import attention_weights
-from ..reading import KINDS, Reading, reading_of
+from ..reading import KINDS, Reading
 from ..tracing import size_of
 from .arrays import encoded
 
 LIKELIEST = 5  # tokens at each position
 
 
-def record(loaded: Generator | Translator, text: str) -> dict[str, Any]:
-    reading, model = reading_of(loaded, text), loaded.model
+def record(model: Any, reading: Reading, name: str = "") -> dict[str, Any]:
     with evaluating(model.modules()):
         layers = predictions(model, reading)
         chosen = reading.written or [guesses[0][0] for guesses in layers[-1]]
         maps, gradients = attention(model, reading), input_gradients(model, reading, chosen)
 
-    def shown(token: int) -> str:
-        return printable(reading.label(token))
-
+    shown, size = reading.label, sum(x.size for x in model.parameters())
+    about = f"{type(model).__name__}, {size:,} parameters"
+    texts = {side: re.sub("⟨.*?⟩( of )?", "", "".join(x)) for side, x in reading.labels.items()}
     return {
-        "tokens": {side: list(map(printable, x)) for side, x in reading.labels.items()},
+        "model": f"{printable(name)} ({about})" if name else about,
+        "tokens": reading.labels,
+        "leftward": {side: reads_leftward(text) for side, text in texts.items()},
         "cut": reading.is_cut,
         "layers": [[[(shown(token), p) for token, p in x] for x in layer] for layer in layers],
         "attention": maps,

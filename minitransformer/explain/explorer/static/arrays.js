@@ -41,6 +41,7 @@ function picture({ cells, columns, range, norm, shape }) {
   if (strengths.length < sizeOf(shape)) {
     canvas.title = "Each cell shows the number in its block that is furthest from 0.";
   }
+  if (!range.length) return canvas; // it has no finite number
   const scale = Math.max(...range.map(Math.abs)) || 1;
   const [low, high] = range.map((x) => {
     return el("span", { class: "swatch", style: tint(x / scale) }, rounded(x, 3));

@@ -5,19 +5,17 @@ const outputSide = tokens.written ? "written" : "read";
 const chosen = { position: tokens.written ? 0 : tokens.read.length - 1, source: 0 };
 const looking = { kind: data.attention[0], layer: 0, head: 0 };
 
-const visible = (token) => token.replace(/[ ▁]/g, "␣") || "∅";
+const direction = (side) => (data.leftward[side] ? "rtl" : "ltr");
 const percent = (p) => `${(100 * p).toFixed(1)}%`;
 
 /** A token that is lit to this strength, with a number under it. */
 function litToken(token, strength, number, isHidden = false) {
   const look = { class: isHidden ? "token hidden" : "token", style: tint(strength) };
-  return el("span", look, visible(token), el("small", {}, number));
+  return el("span", look, token, el("small", {}, number));
 }
 
 function tokenButtons(side, listeners) {
-  return tokens[side].map((token, i) =>
-    button({ class: "token", ...listeners(i) }, visible(token)),
-  );
+  return tokens[side].map((token, i) => button({ class: "token", ...listeners(i) }, token));
 }
 
 /** Marks one of a group of buttons, and makes it the group's only stop for the Tab key. */
@@ -47,12 +45,13 @@ function mapOf(head, label) {
 const queryName = () => (looking.kind.sides[0] === "source" ? "source" : "position");
 
 function showKind(kind, choose) {
+  const [layer, head] = kind === looking.kind ? [looking.layer, looking.head] : [0, 0];
   looking.kind = kind;
   const most = Math.max(...kind.layers.map((layer) => layer.heads.length));
   const rows = kind.layers.map(({ name, heads }, layer) => {
     const cells = heads.map((weights, head) => {
       const map = mapOf(weights, `${name}, head ${head + 1}`);
-      return el("td", {}, button({ click: () => showHead(layer, head) }, map));
+      return el("td", {}, button({ click: () => goToHead(layer, head) }, map));
     });
     return el("tr", {}, el("th", { scope: "row" }, name), cells);
   });
@@ -65,13 +64,14 @@ function showKind(kind, choose) {
     click: () => choose({ [queryName()]: i }),
     pointermove: () => lightKeys(i),
   });
-  fill("queries", tokenButtons(kind.sides[0], pointAt));
+  fill("queries", tokenButtons(kind.sides[0], pointAt)).dir = direction(kind.sides[0]);
+  byId("keys").dir = direction(kind.sides[1]);
   byId("kinds")
     .querySelectorAll("button")
     .forEach((each, i) => {
       each.ariaPressed = data.attention[i] === kind;
     });
-  showHead(0, 0);
+  showHead(layer, head);
 }
 
 function showHead(layer, head) {
@@ -81,7 +81,7 @@ function showHead(layer, head) {
   looking.head = clamped(head, heads.length);
   looking.weights = weightsOf(heads[looking.head]);
   const before = layers.slice(0, looking.layer).flatMap((x) => x.heads).length;
-  press("heads", before + looking.head);
+  reveal(byId("every-head"), press("heads", before + looking.head));
   fill("head-name", `${name}, head ${looking.head + 1}`);
 
   const map = mapOf(heads[looking.head], "The chosen head’s attention");
@@ -90,8 +90,30 @@ function showHead(layer, head) {
   map.onpointermove = (event) => {
     lightKeys(clamped(Math.floor(event.offsetY / side), tokens[sides[0]].length));
   };
-  fill("map", map, el("div", { class: "pointer" }));
+  fill(
+    "chart",
+    el("span"),
+    axis("columns", sides[1], side, "Columns: the keys, which are looked at"),
+    axis("rows", sides[0], side, "Rows: the queries"),
+    el("div", { id: "map" }, map, el("div", { class: "pointer" })),
+  );
   lightKeys();
+}
+
+/** Its title and, where each has room, its tokens. */
+function axis(kind, side, size, title) {
+  const labels = size >= 11 && tokens[side].map((token) => el("bdi", {}, token));
+  const ticks = el("div", { class: "ticks", style: `--size: ${size}px` }, labels);
+  return el("div", { class: kind }, el("span", { class: "hint" }, title), ticks);
+}
+
+/** Scrolls the page, as little as it can, to have both the head and its map in view. */
+function goToHead(layer, head) {
+  showHead(layer, head);
+  const { top, bottom } = byId("every-head").getBoundingClientRect();
+  const hidden = Math.max(bottom, byId("chart").getBoundingClientRect().bottom) - innerHeight;
+  const covered = top - document.querySelector("header").getBoundingClientRect().bottom;
+  scrollBy(0, Math.min(covered, Math.max(0, hidden)));
 }
 
 function lightKeys(query = chosen[queryName()]) {
@@ -102,7 +124,7 @@ function lightKeys(query = chosen[queryName()]) {
     looking.kind.sides[0] === "written"
       ? ["To write ", ", the head looks at:"]
       : ["", " looks at:"];
-  fill("keys-about", who[0], code(visible(queries[query])), who[1]);
+  fill("keys-about", who[0], code(queries[query]), who[1]);
   fill(
     "keys",
     weights.map((x, i) => litToken(keys[i], Math.sqrt(x), x.toFixed(2), isHidden(i))),
@@ -120,15 +142,18 @@ function setUpAttention(choose) {
       data.attention.map((kind) => button({ click: () => showKind(kind, choose) }, kind.title)),
     );
   }
-  const moveQuery = (step) => choose({ [queryName()]: chosen[queryName()] + step });
+  const moveQuery = (step) => {
+    const forward = data.leftward[looking.kind.sides[0]] ? -step : step;
+    choose({ [queryName()]: chosen[queryName()] + forward });
+  };
   onKeys(byId("queries"), { ArrowLeft: () => moveQuery(-1), ArrowRight: () => moveQuery(1) });
   onKeys(byId("heads"), {
-    ArrowLeft: () => showHead(looking.layer, looking.head - 1),
-    ArrowRight: () => showHead(looking.layer, looking.head + 1),
-    ArrowUp: () => showHead(looking.layer - 1, looking.head),
-    ArrowDown: () => showHead(looking.layer + 1, looking.head),
+    ArrowLeft: () => goToHead(looking.layer, looking.head - 1),
+    ArrowRight: () => goToHead(looking.layer, looking.head + 1),
+    ArrowUp: () => goToHead(looking.layer - 1, looking.head),
+    ArrowDown: () => goToHead(looking.layer + 1, looking.head),
   });
-  byId("queries").onpointerleave = byId("map").onpointerleave = () => lightKeys();
+  byId("queries").onpointerleave = byId("chart").onpointerleave = () => lightKeys();
   darkness.onchange = () => showKind(looking.kind, choose);
   showKind(looking.kind, choose);
 }

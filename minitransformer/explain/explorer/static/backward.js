@@ -85,7 +85,7 @@ function ruleOf(node) {
     "2. The rule",
     node.kernel && hint("A kernel ran here, and not this code, because of ", off, "."),
     dropsAxes(node) && hint(DROPS_AXES),
-    beside([hint(rule.where, about), el("pre", {}, lines)], kept),
+    beside([hint(rule.where, about), el("pre", { tabindex: 0 }, lines)], kept),
   );
 }
 
@@ -287,6 +287,8 @@ onKeys(document, {
   ArrowRight: () => move(1),
   Home: () => goTo(0),
   End: () => goTo(Infinity),
+  PageDown: () => byId("step").scrollBy(0, 0.8 * byId("step").clientHeight),
+  PageUp: () => byId("step").scrollBy(0, -0.8 * byId("step").clientHeight),
 });
 darkness.onchange = () => show(now);
 window.onresize = () => redraw(now.nodes[0]);

@@ -72,6 +72,8 @@ function heatMap(strengths, columns, label) {
 function onKeys(target, actions) {
   target.addEventListener("keydown", (event) => {
     if (!actions[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
+    const { scrollWidth, clientWidth } = event.target;
+    if (event.target.matches("pre, .scrolls") && scrollWidth > clientWidth) return; // keys scroll it
     event.preventDefault();
     event.stopPropagation();
     actions[event.key]();

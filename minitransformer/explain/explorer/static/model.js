@@ -2,48 +2,53 @@
 
 const { layers, gradients } = data; // layers[layer][position] is a list of [token, probability]
 const length = tokens[outputSide].length;
-const SIDE_NAMES = { source: "Source", read: tokens.written ? "Written so far" : "Text" };
+const SIDE_NAMES = { source: "Source", read: tokens.source ? "Written so far" : "Text" };
 
 chosen.layer = layers.length - 1;
 
-function tokenRow(name, attributes, chips) {
-  const label = tokens.written ? el("span", { class: "hint" }, name) : false;
-  return el("div", { class: "tokens", ...attributes }, label, chips);
+function tokenRow(name, side, id, chips) {
+  const label = tokens.source ? el("span", { class: "hint" }, name) : false;
+  return el("div", { class: "tokens", id, dir: direction(side) }, label, chips);
+}
+
+/** Only the encoder's self-attention has a row for a token of the source. */
+function chooseSource(source) {
+  const encoder = data.attention.find((kind) => kind.sides[0] === "source");
+  if (encoder && encoder !== looking.kind) showKind(encoder, choose);
+  choose({ source });
 }
 
 function drawTokens() {
   const outputs = tokenButtons(outputSide, (position) => ({ click: () => choose({ position }) }));
-  const source = tokens.source?.map((token) => el("span", { class: "token" }, visible(token)));
+  const sources =
+    tokens.source && tokenButtons("source", (i) => ({ click: () => chooseSource(i) }));
   fill(
     "tokens",
-    source ? tokenRow("Source", {}, source) : false,
-    tokenRow("Translation", { id: "outputs" }, outputs),
+    sources ? tokenRow("Source", "source", "sources", sources) : false,
+    tokenRow(tokens.written ? "Translation" : "Target", outputSide, "outputs", outputs),
     data.cut && el("p", { class: "hint" }, "The translation was cut at the length limit."),
   );
 }
 
 function drawLens() {
-  const heads = tokens.read.map((token) => el("th", {}, code(visible(token))));
+  const heads = tokens.read.map((token) => el("th", {}, code(token)));
   const rows = layers.map((positions, layer) => {
     const cells = positions.map(([[token, p]], position) => {
       const look = { class: "token", style: tint(p), title: percent(p) };
-      return el(
-        "td",
-        {},
-        button({ ...look, click: () => choose({ position, layer }) }, visible(token)),
-      );
+      return el("td", {}, button({ ...look, click: () => choose({ position, layer }) }, token));
     });
     return el("tr", {}, el("th", { scope: "row" }, `Layer ${layer + 1}`), cells);
   });
   fill("lens", el("tr", {}, el("th", { scope: "row" }, "After"), heads), rows);
+  byId("lens").parentElement.dir = direction("read");
 }
 
 function showNext() {
   const { position, layer } = chosen;
   const who = layer === layers.length - 1 ? "the model expects:" : `layer ${layer + 1} would say:`;
-  fill("next-about", "After ", code(visible(tokens.read[position])), `, ${who}`);
+  fill("next-about", "After ", code(tokens.read[position]), `, ${who}`);
   const bars = layers[layer][position].map(([token, p]) => [
-    el("span", { class: "token" }, visible(token)),
+    el("span", { class: "token" }, token),
     el("div", { class: "bar", style: `width: ${percent(p)}` }),
     code(percent(p)),
   ]);
@@ -62,9 +67,9 @@ function showGradient() {
       const isLater = side === "read" && i > position && Number(norm) === 0;
       return litToken(tokens[side][i], norm / scale || 0, rounded(norm, 2), isLater);
     });
-    return tokenRow(SIDE_NAMES[side], { id: `gradient-${side}` }, chips);
+    return tokenRow(SIDE_NAMES[side], side, `gradient-${side}`, chips);
   });
-  const output = code(visible(data.chosen[position]));
+  const output = code(data.chosen[position]);
   const how = "Each number is the norm of the gradient of its log-probability, with respect to";
   fill(
     "gradient-about",
@@ -80,6 +85,7 @@ function choose(change) {
   chosen.layer = clamped(chosen.layer, layers.length);
   chosen.source = clamped(chosen.source, tokens.source?.length ?? 1);
   reveal(byId("tokens"), press("outputs", chosen.position));
+  if (tokens.source) press("sources", chosen.source);
   showNext();
   if (!byId("attention").hidden) lightKeys();
   if (!byId("gradient").hidden) showGradient();
@@ -87,13 +93,24 @@ function choose(change) {
 
 byId("attention").hidden = !data.attention.length;
 byId("gradient").hidden = !Object.values(gradients).some((rows) => rows.length);
+fill("model", data.model);
 drawTokens();
 drawLens();
 if (data.attention.length) setUpAttention(choose);
-onKeys(document, {
-  ArrowLeft: () => choose({ position: chosen.position - 1 }),
-  ArrowRight: () => choose({ position: chosen.position + 1 }),
-});
+const across = (side, move) => {
+  const right = data.leftward[side] ? -1 : 1;
+  return { ArrowLeft: () => move(-right), ArrowRight: () => move(right) };
+};
+onKeys(
+  document,
+  across(outputSide, (step) => choose({ position: chosen.position + step })),
+);
+if (tokens.source) {
+  onKeys(
+    byId("sources"),
+    across("source", (step) => chooseSource(chosen.source + step)),
+  );
+}
 onKeys(byId("lens"), {
   ArrowUp: () => choose({ layer: chosen.layer - 1 }),
   ArrowDown: () => choose({ layer: chosen.layer + 1 }),
