@@ -207,7 +207,7 @@ def losses_on(text: str) -> list[str]:
     config, settings = Command({"text": text}).settings(None)
     task = sources.read_text(settings, config.max_positions, None, None, print)
     with tempfile.TemporaryDirectory() as out, as_the_command(1):
-        loop.train(Command({"text": text}), Folder(out), False, print)
+        loop.train(Command({"text": text}), Folder(out), False)
         run, ours = Folder(out).read_run(), Folder(out).read_metrics()[-1]["valid_loss"]
 
     model = TorchLanguageModel(run.model)

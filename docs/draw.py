@@ -86,6 +86,20 @@ def architecture() -> None:
     )
 
 
+def steps() -> None:
+    """The error of a central difference, for x³ at 1.1."""
+    figure, ((axis,),) = figures.grid(1, 1, 6, 3.3)
+    sizes = np.logspace(-14, -0.5, 300)
+    for number in (np.float32, np.float64):
+        above, below = number(1.1 + sizes), number(1.1 - sizes)
+        estimates = (above * above * above - below * below * below) / (2 * sizes)
+        axis.loglog(sizes, abs(estimates / (3 * 1.1**2) - 1), label=number.__name__)
+    axis.set(xlabel="step ε", ylabel="relative error", ylim=(1e-13, 10))
+    axis.grid(alpha=0.3)
+    axis.legend()
+    figures.save(figure, str(PICTURES / "steps.png"))
+
+
 def attention(scratch: Path) -> None:
     for name, flag in (("copy", ""), ("reverse", "--reverse")):
         command(f"copy --device cpu {flag} --out", scratch / name)
@@ -124,6 +138,7 @@ def norms(scratch: Path) -> None:
 if __name__ == "__main__":
     graphs()
     architecture()
+    steps()
     for diagram in ("positions", "masks", "schedule", "smoothing"):
         command(f"plot {diagram} --out", PICTURES / f"{diagram}.png")
     with tempfile.TemporaryDirectory() as folder:

@@ -121,13 +121,6 @@ def flags(fields: Iterable[dataclasses.Field[Any]], runs: dict[str, Any]) -> lis
     return rows
 
 
-def language() -> list[list[str]]:
-    names = settings.DEFAULTS["language"]
-    new, tuned = (settings.resolve({"text": "-", "init": init})[1] for init in (None, "-"))
-    rows = [[f"`{x}`", str(getattr(new, x)), str(getattr(tuned, x))] for x in names]
-    return [["Setting", "From scratch", "With `--init`"], [*rows[0][:2], ""], *rows[1:]]
-
-
 def presets() -> list[list[str]]:
     shape = ["Layers", "d_model", "d_ff", "Heads", "Norm", "Dropout", "Tied"]
     rows = [["Preset", *shape, "Noam factor", "Warm-up steps"]]
@@ -144,7 +137,7 @@ def presets() -> list[list[str]]:
 
 
 RUNS = {
-    "A translator's default": settings.defaults_for({}),
+    "A translator": settings.defaults_for({}),
     "With `--text`": settings.defaults_for({"text": "-"}),
 }
 TABLES = {
@@ -154,7 +147,6 @@ TABLES = {
     "model": lambda: flags(settings.MODEL_FIELDS, RUNS),
     "search": lambda: flags(dataclasses.fields(Search), {"Default": vars(Search())}),
     "presets": presets,
-    "language": language,
     "sampling": lambda: flags(dataclasses.fields(Sampling), {"Default": vars(Sampling())}),
 }
 

@@ -125,8 +125,8 @@ def copy_project(folder):
     """What a wheel is built from."""
     for name in ("minitransformer", "docs/guide", "docs/pictures"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE", "docs/api.md"):
+        shutil.copy(ROOT / name, folder / name)
 
 
 def refusal(capsys, *args):

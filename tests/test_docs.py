@@ -99,7 +99,7 @@ def test_a_page_is_up_to_date_and_its_exercise_rejects_wrong_answers(page):
 
 
 def test_the_guide_folds_away_the_answers_to_the_stages():
-    answers = {place for stage in STAGES for place in stage.blanks}
+    answers = {place for stage in STAGES for place in stage.blanks} | {"decoding/sampling.py draw"}
     for page in refresh.PAGES:
         for before, place in re.findall(r"(.*)\n\n<!-- source: (.*) -->", page.read_text("utf-8")):
             assert (place in answers) == before.startswith("<details>"), place

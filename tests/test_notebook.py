@@ -1,9 +1,8 @@
-"""The Colab notebook: each way to install, and then every other cell, on the CPU."""
+"""The Colab notebook: installing a wheel, and then every other cell, on the CPU."""
 
 import json
 import shlex
 import shutil
-import subprocess
 import sys
 import types
 
@@ -21,12 +20,10 @@ MICRO, RUN_MICRO, INSTALL, *REST = (
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A repository of the package, with its wheel and its source archive in dist/."""
+    """A copy of the package, with its wheel in dist/."""
     folder = tmp_path_factory.mktemp("project")
     copy_project(folder)
-    for line in ("init", "add .", "-c user.name=test -c user.email= commit -m test"):
-        subprocess.run(["git", *line.split()], cwd=folder, check=True, capture_output=True)
-    build = "from setuptools import build_meta as b; b.build_wheel('dist'); b.build_sdist('dist')"
+    build = "from setuptools import build_meta as b; b.build_wheel('dist')"
     done = spawn([sys.executable, "-c", build], cwd=folder, text=True)
     assert done.returncode == 0, done.stderr
     return folder
@@ -52,15 +49,6 @@ def test_it_installs_an_uploaded_wheel_that_the_browser_renamed(project, install
     files = types.SimpleNamespace(upload=lambda: shutil.copy(wheel, f"{wheel.stem} (1).whl"))
     monkeypatch.setitem(sys.modules, "google.colab", types.SimpleNamespace(files=files))
     assert install()
-
-
-def test_it_installs_a_source_archive_that_is_already_there(project, install):
-    shutil.copy(next(project.glob("dist/*.tar.gz")), "project main.tar.gz")
-    assert install()
-
-
-def test_it_installs_from_a_typed_address(project, install):
-    assert install(f" file://localhost{project.as_posix()} ")
 
 
 def test_with_nothing_to_install_it_says_what_to_do(install, tmp_path):

@@ -31,7 +31,7 @@ QUOTED = {
     for match in re.finditer(r"<!-- source: (\S+/\S+) (\S+) -->", page.read_text("utf-8"))
 }
 ALSO_TAUGHT = {
-    *(f"nn/rules.py {x}" for x in ("embedding", "add_dropout", "activation", "through_softmax")),
+    *(f"nn/rules.py {x}" for x in ("embedding", "add_dropout", "activation")),
     *(f"nn/functional.py {x}" for x in ("linear", "layer_norm")),
     *(f"nn/rules.py SmoothedTarget.{x}" for x in ("dot", "subtracted_from", "without_padding")),
     *(f"models/transformer.py Transformer.{x}" for x in ("encode", "decode", "embed")),

@@ -57,6 +57,10 @@ def test_alibi_trains_resumes_generates_and_is_plotted_beside_the_built_in_model
     np.testing.assert_allclose(first_head[3, :3] / first_head[3, 1:], np.exp(-1 / 16), 1e-4)
 
 
+def test_the_differential_equation_is_solved():
+    assert cooked("equation.py")["gap"] < 0.01
+
+
 def test_lion_matches_torch():
     found = cooked("lion.py", STEPS=100)
     assert found["gap"] < 1e-9 and found["history"][-1]["loss"] < found["history"][0]["loss"] / 2

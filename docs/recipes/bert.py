@@ -1,3 +1,5 @@
+"""BERT is the paper's encoder under other names. transformers supplies the weights to load."""
+
 import numpy as np
 import transformers
 

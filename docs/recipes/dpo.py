@@ -1,3 +1,5 @@
+"""The model imitates right answers. DPO then moves it, from a frozen copy, to those we prefer."""
+
 import copy
 
 import numpy as np

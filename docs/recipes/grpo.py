@@ -1,3 +1,5 @@
+"""GRPO samples several answers, and makes the better ones likelier. It sees no right answer."""
+
 import numpy as np
 
 import minitransformer as mt

@@ -1,3 +1,5 @@
+"""An induction head continues a text that it has seen. Hooks find such heads, and ablate them."""
+
 import numpy as np
 
 import minitransformer as mt

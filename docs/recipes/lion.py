@@ -1,3 +1,5 @@
+"""An optimizer is one update rule. This one is Lion, checked against the same rule in torch."""
+
 import numpy as np
 import torch
 

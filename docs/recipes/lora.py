@@ -1,3 +1,5 @@
+"""LoRA trains a correction beside each frozen matrix. Adding the two gives a usual model."""
+
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +32,7 @@ class LoRA(nn.Module):
 
 
 gpt = mt.load(MODEL)
-model = gpt.model.requires_grad_(False)
+model = gpt.model.requires_grad_(False)  # and in evaluation mode, as any loaded model is
 before = [(x, x.numpy().copy()) for x in model.parameters()]
 mt.manual_seed(0)
 for layer in model.layers:
@@ -54,10 +56,11 @@ def validate(model):
 
 
 first = validate(model)["loss"]
-last = mt.train(model, batch, loss, "runs/lora", STEPS, validate=validate)[-1]["valid_loss"]
+history = mt.train(model.train(), batch, loss, "runs/lora", STEPS, validate=validate)
+last = history[-1]["valid_loss"]
 changed = sum(not np.array_equal(x.numpy(), was) for x, was in before)
 
-ours = model(valid[:1]).numpy()
+ours = model.eval()(valid[:1]).numpy()
 for layer in model.layers:
     layer.linear1, layer.linear2 = layer.linear1.merged(), layer.linear2.merged()
 gpt.export("merged")

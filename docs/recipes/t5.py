@@ -1,3 +1,5 @@
+"""T5, from our public layers. transformers supplies the weights, and numbers to compare with."""
+
 from pathlib import Path
 
 import numpy as np

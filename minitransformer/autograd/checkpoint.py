@@ -11,8 +11,8 @@ import numpy as np
 
 from ..support import backend, streams
 from ..support.backend import Array
-from ..support.modes import depth, temporarily
-from ..support.slots import observer
+from ..support.modes import depth
+from ..support.slots import observing
 from . import graph
 from .mistakes import PACKAGE
 from .rules import Result, Rule
@@ -30,7 +30,7 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
 
     def run() -> tuple[Tensor, list[graph.Node]]:
         start = next(graph.clock)
-        with temporarily(observer, with_inputs(observer.get())):
+        with observing(with_inputs):
             out = f(*args, **kwargs)
         if not isinstance(out, Tensor):
             raise TypeError(f"checkpoint needs f to return a Tensor, not {type(out).__name__}")
@@ -63,15 +63,11 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     return out
 
 
-def with_inputs(outer: Any) -> Callable[[Rule], Rule]:
-    """An observer that leaves each op's inputs on its pullback."""
-
-    def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
-        value, pullback = (outer(rule) if outer else rule)(*arrays, **options)
-        vars(pullback := functools.partial(pullback))["inputs"] = arrays, options
-        return value, pullback
-
-    return lambda rule: functools.wraps(rule)(functools.partial(run, rule))
+def with_inputs(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
+    """Leaves each op's inputs on its pullback."""
+    value, pullback = rule(*arrays, **options)
+    vars(pullback := functools.partial(pullback))["inputs"] = arrays, options
+    return value, pullback
 
 
 def outline_of(node: graph.Node) -> Any:

@@ -221,9 +221,8 @@ def cases(device: str) -> Iterator[Case]:
     yield module("TransformerEncoderLayer", lambda: nn.TransformerEncoderLayer(4, 2, 6), x)
     yield module("TransformerDecoderLayer", lambda: nn.TransformerDecoderLayer(4, 2, 6), x, memory)
     # Pre-norm, where the two layers above are post-norm.
-    config = Config.preset("toy", vocab_size=5, d_model=4, d_ff=6, heads=2, dropout=0.1)
+    sizes = {"vocab_size": 5, "d_model": 4, "heads": 2}
+    config = Config.preset("toy", d_ff=6, dropout=0.1, **sizes)
     yield module("Transformer", lambda: Transformer(config), call=lambda m: m.loss(IDS, IDS, IDS))
-    gpt = Config.preset(
-        "gpt", vocab_size=5, decoder_layers=1, d_model=4, d_ff=2, heads=2, kv_heads=1
-    )
+    gpt = Config.preset("gpt", decoder_layers=1, d_ff=2, kv_heads=1, **sizes)
     yield module("LanguageModel", lambda: LanguageModel(gpt), call=lambda m: m.loss(IDS, IDS))

@@ -56,8 +56,5 @@ def cause_of_shape(found: tuple[int, ...], wanted: tuple[int, ...]) -> str:
     sizes = zip(wanted[::-1], found[::-1], strict=False)
     if len(found) >= len(wanted) and all(n in (1, m) for n, m in sizes):
         return "A broadcast is left unsummed: sum over the axes that were added or stretched"
-    return (
-        "The gradient is transposed"
-        if found[::-1] == wanted
-        else "Each must have its input's shape"
-    )
+    is_transposed = found[::-1] == wanted
+    return "The gradient is transposed" if is_transposed else "Each must have its input's shape"

@@ -33,19 +33,15 @@ def gradcheck(
     With `backward`, `f` works on plain arrays, and `backward(grad, *inputs)` gives their gradients.
     With `eps`, that is the only step that is tried.
     """
-    if not (
-        0 < (1 if eps is None else eps) < np.inf
-        and all(0 <= (x or 0) < np.inf for x in (rtol, atol))
-    ):
+    if eps == 0 or not all(0 <= (x or 0) < np.inf for x in (eps, rtol, atol)):
         raise ValueError("gradcheck needs a positive eps, and finite tolerances of at least 0")
 
     @np.errstate(all="ignore")
     def judge(trial: Trial) -> Passed:
         if eps is None:
             return verdict.judge(trial, rtol, atol)
-        return at_one_step(
-            trial, eps, RTOL if rtol is None else rtol, ATOL if atol is None else atol
-        )
+        given = RTOL if rtol is None else rtol, ATOL if atol is None else atol
+        return at_one_step(trial, eps, *given)
 
     if backward:
         if order != 1:

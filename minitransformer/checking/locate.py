@@ -1,6 +1,5 @@
 """Where a composed function's gradient goes wrong: each op is checked on the inputs that it got."""
 
-import functools
 import inspect
 import os
 import traceback
@@ -12,8 +11,8 @@ from ..autograd.rules import Rule
 from ..autograd.tensor import Tensor, apply, raw
 from ..autograd.trials import ANOTHER_ENGINE, GradcheckError, Judge, Passed, Trial, run_trials
 from ..support import backend
-from ..support.modes import paused, temporarily
-from ..support.slots import observer
+from ..support.modes import paused
+from ..support.slots import observing
 
 NO_OP = (
     "Each op is right on the inputs that it got, so the gradient is lost between two of them: "
@@ -34,14 +33,10 @@ class Call(NamedTuple):
         return self.pullback(grad)
 
 
-def recording(rule: Rule) -> Rule:
-    @functools.wraps(rule)
-    def run(*arrays: Any, **options: Any) -> Any:
-        copies = [x.copy() if backend.is_array(x) else x for x in arrays]  # it may change them
-        value, pullback = rule(*arrays, **options)
-        return value, Call(pullback, inspect.unwrap(rule), copies, options)
-
-    return run
+def record(rule: Rule, /, *arrays: Any, **options: Any) -> Any:
+    copies = [x.copy() if backend.is_array(x) else x for x in arrays]  # it may change them
+    value, pullback = rule(*arrays, **options)
+    return value, Call(pullback, inspect.unwrap(rule), copies, options)
 
 
 def where_is(function: Any) -> str:
@@ -57,7 +52,7 @@ def faults(trial: Trial, judge: Judge) -> Iterator[tuple[graph.Node, Rule, Gradc
     """Each op that fails by itself, in the order of the forward pass."""
     for x, data in trial.before.items():
         x.data = backend.on_device_of(x, data.copy())
-    with temporarily(observer, recording):
+    with observing(record):
         root = trial.f().node
     for node in reversed(graph.newest_first(root) if root else []):
         if isinstance(call := node.pullback, Call) and node.name not in IN_PAIRS:
@@ -91,9 +86,8 @@ def located(judge: Judge) -> Judge:
             node, rule, its_error = next(faults(trial, judge), (None, None, None))
             if node and its_error:
                 error.rule, error.cause = rule, its_error.cause or its_error.facts
-                error.place = (
-                    f"The op at fault is {node.name}, in {where_is(rule)}{called_at(node)}"
-                )
+                place = where_is(rule) + called_at(node)
+                error.place = f"The op at fault is {node.name}, in {place}"
             elif error.cause:
                 error.place = NO_OP
             raise

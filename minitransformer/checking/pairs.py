@@ -29,9 +29,7 @@ class Pair(Trial):
         with streams.using(0):
             out = backend.from_anywhere(self.forward(*map(raw, self.given)))
         if out.dtype != np.float64 and backend.is_float(out.dtype):
-            raise TypeError(
-                f"gradcheck needs forward to give float64, as its inputs are, not {out.dtype}"
-            )
+            raise TypeError(f"gradcheck needs forward to keep float64, and it gave {out.dtype}")
         return Tensor(backend.real_numbers(out).astype(float))
 
     def gradients(self, upstream: np.ndarray) -> dict[Tensor, np.ndarray]:
@@ -42,17 +40,12 @@ class Pair(Trial):
         grads = self.backward(upstream.copy(), *copies)
         grads = (grads,) if len(copies) == 1 and not isinstance(grads, tuple | list) else grads
         if not isinstance(grads, tuple | list) or len(grads) != len(copies):
-            raise GradcheckError(
-                f"backward must give a tuple of {len(copies)}: one gradient for each input"
-            )
+            raise GradcheckError(f"backward must give a tuple of {len(copies)}, one for each input")
         found = {}
         for x, grad in zip(self.given, grads, strict=True):
             if isinstance(x, Tensor):
-                found[x] = (
-                    np.zeros(x.shape)
-                    if grad is None
-                    else np.array(backend.from_anywhere(grad), float)
-                )
+                grad = np.zeros(x.shape) if grad is None else backend.from_anywhere(grad)
+                found[x] = np.array(grad, float)
                 if (shape := found[x].shape) != x.shape:
                     facts = f"{self.inputs[x]} has shape {x.shape}, but its gradient has {shape}"
                     raise GradcheckError(facts, cause_of_shape(shape, x.shape))

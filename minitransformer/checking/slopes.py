@@ -61,9 +61,8 @@ class Slopes:
 
     def along(self, places: list[Place]) -> ladder.Opinion:
         """As these elements move together."""
-        return ladder.opinion(
-            functools.partial(self.moved, places), self.value, max(map(self.size, places))
-        )
+        size = max(map(self.size, places))
+        return ladder.opinion(functools.partial(self.moved, places), self.value, size)
 
     @no_grad()
     def moved(self, places: list[Place], step: float) -> np.ndarray:

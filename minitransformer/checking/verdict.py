@@ -23,9 +23,7 @@ def judge(trial: Trial, rtol: float | None = None, atol: float | None = None) ->
     """A large output hides a small one's gradient. So those get further rounds of their own."""
     slopes = Slopes(trial)
     if np.isnan(slopes.value).any():
-        raise GradcheckError(
-            "cannot tell: the value of f has a NaN at these inputs", undecided=True
-        )
+        raise GradcheckError("cannot tell: the value of f has a NaN here", undecided=True)
     upstream = weights = upstream_for(slopes.value.shape)
     rounds: list[Round] = []
     while weights.any() and len(rounds) < (MOST_ROUNDS if rtol is atol is None else 1):
@@ -76,9 +74,8 @@ class Round:
         numeric, noise = float(column @ self.upstream), self.rounding / step
         scale = max(abs(numeric), 0.1 * self.typical) if self.top or numeric else 0.1
         is_sharp = self.atol is not None or noise <= 1e-4 * scale
-        if not (
-            is_sharp and agree(self.claimed(place), numeric, self.rtol, noise + (self.atol or 0))
-        ):
+        room = noise + (self.atol or 0)
+        if not (is_sharp and agree(self.claimed(place), numeric, self.rtol, room)):
             return False
         self.accept(place, column, self.slopes.rounding / step, self.rtol * abs(numeric) + noise)
         return True
@@ -86,11 +83,8 @@ class Round:
     def second_test(self, place: Place, opinion: Opinion) -> None:
         (column, errors), claimed = opinion.centre, self.claimed(place)
         numeric, error = self.projected(column, errors)
-        if (
-            opinion.has_kink.any()
-            and np.isfinite(claimed)
-            and not agree(claimed, numeric, self.rtol, 1e-9 * abs(claimed))
-        ):
+        is_central = agree(claimed, numeric, self.rtol, 1e-9 * abs(claimed))
+        if opinion.has_kink.any() and np.isfinite(claimed) and not is_central:
             return self.at_a_kink(place, opinion)
         if not np.isfinite(error):
             return self.undecided(place, "f is not finite on both sides of this point")
@@ -98,26 +92,21 @@ class Round:
             self.fail(place, numeric)
         is_vague = error > 0.01 * max(abs(numeric), self.top) and error > 1.1 * (self.atol or 0)
         if is_vague and max(error, abs(claimed - numeric)) > ATOL:
-            cause = (
-                f"the slope is known only to ±{error:.2g}, as f jumps or its rounding is too large"
-            )
+            cause = f"the slope is known only to ±{error:.2g}, as f jumps or rounds too much"
             return self.undecided(place, cause)
         self.accept(place, column, errors, self.rtol * abs(numeric) + error)
 
     def projected(self, column: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
         """The slope of Σ upstream·f, and how far a right gradient may be from it."""
-        error = SURE * float(
-            np.hypot.reduce(np.where(self.upstream, errors * self.upstream, 0), initial=0)
-        )
+        parts = np.where(self.upstream, errors * self.upstream, 0)
+        error = SURE * float(np.hypot.reduce(parts, initial=0))
         own_rounding = 8 * ULP * (self.top if self.rounding else max(self.top, 1))  # of backward
         return float(column @ self.upstream), error + own_rounding + (self.atol or 0)
 
     def accept(self, place: Place, column: np.ndarray, errors: np.ndarray, room: float) -> None:
         difference = abs(self.claimed(place) - float(column @ self.upstream))
-        self.max_error, self.largest = (
-            max(self.max_error, difference),
-            np.maximum(self.largest, abs(column)),
-        )
+        self.max_error = max(self.max_error, difference)
+        self.largest = np.maximum(self.largest, abs(column))
         is_real = (abs(column) > 1e3 * errors) & (self.upstream != 0)
         self.hidden |= is_real & (abs(column * self.upstream) < HIDDEN * room)
 
@@ -130,7 +119,7 @@ class Round:
         if not agree(self.claimed(place), nearest, 1e-3, error):
             self.fail(place, nearest, "That is outside the slopes on both sides of the kink there")
         self.kinks.append(place)
-        left, right = sides.sum(axis=1)
+        left, right = sides.sum(axis=1) / self.unit(place) + 0
         cause = f"f has a kink, with a slope of {left:.6g} on one side and {right:.6g} on the other"
         self.undecided(place, cause)
 
@@ -146,6 +135,11 @@ class Round:
                 "Tied elements must share the gradient, and not each get all of it",
             )
 
+    def unit(self, place: Place) -> float:
+        """Where one output moves, dividing by its upstream gives the slope that a person knows."""
+        moving = self.upstream[self.slopes.central(place) != 0]
+        return float(moving[0]) if len(moving) == 1 and moving[0] else 1.0
+
     def named(self, place: Place) -> str:
         return f"{self.slopes.trial.inputs[place.x]}, element {place.element}"
 
@@ -155,8 +149,6 @@ class Round:
     def fail(self, place: Place, numeric: float, cause: str = "") -> NoReturn:
         cause = cause or diagnosis.likely_cause(self.slopes, self.upstream, self.analytic, place.x)
         part = "" if self.upstream.all() else ", for the outputs that larger ones hide"
-        raise GradcheckError(
-            f"{self.named(place)}{part}: backward gives {self.claimed(place):.9g}, "
-            f"but finite differences give {numeric:.9g}",
-            cause,
-        )
+        claimed, numeric = (x / self.unit(place) for x in (self.claimed(place), numeric))
+        found = f"backward gives {claimed:.7g}, but finite differences give {numeric:.7g}"
+        raise GradcheckError(f"{self.named(place)}{part}: {found}", cause)

@@ -50,9 +50,8 @@ def sums() -> tuple[Any, Any]:
     a = Node("leaf", ONES.astype(np.float16))  # which is summed in float32, and rounded again
     b = node(a, a, times=2)
     found = graph.backward(node(node(b, times=3), b, a), np.array([1.0, 5]))
-    return [(x is a, grad.tolist(), grad.dtype.name) for x, grad in found.items()], [
-        (True, [17, 85], "float16")
-    ]
+    facts = [(x is a, grad.tolist(), grad.dtype.name) for x, grad in found.items()]
+    return facts, [(True, [17, 85], "float16")]
 
 
 def accumulation() -> tuple[Any, Any]:

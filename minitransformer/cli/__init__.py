@@ -15,12 +15,12 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..support import workers
-from ..support.errors import InputError
+from ..support.errors import InputError, note
 from ..support.fields import check_known
 from ..training.ranks import Ranks, is_one_of_several
 from ..training.signals import Interrupted
 from . import allocator
-from .common import add_command, kernels_for, note
+from .common import add_command, kernels_for
 
 COMMANDS = ["copy", "check", "train", "translate", "evaluate", "generate", "score"]
 COMMANDS += ["export", "info", "compare", "plot", "explore", "course"]
@@ -33,12 +33,9 @@ class Parser(argparse.ArgumentParser):
     def parse_known_args(self, *given: Any, **options: Any) -> Any:
         args, unknown = super().parse_known_args(*given, **options)
         if unknown and unknown[0].startswith("--"):
+            flags = re.findall(r"--[\w-]+", self.format_help())
             try:
-                check_known(
-                    "flag",
-                    unknown[0].partition("=")[0],
-                    re.findall(r"--[\w-]+", self.format_help()),
-                )
+                check_known("flag", unknown[0].partition("=")[0], flags)
             except InputError as error:
                 self.error(str(error))
         return args, unknown

@@ -5,8 +5,9 @@ import itertools
 
 from ..checking import survey
 from ..checking.cases import Case, cases
+from ..support.errors import note
 from ..support.fields import check_known
-from .common import add_device, note, pick_device
+from .common import add_device, pick_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

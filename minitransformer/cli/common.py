@@ -9,13 +9,11 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm import tqdm
-
 from ..kernels import use_kernels
 from ..kernels.edits import edited_files
 from ..runs.built_in import MODELS
 from ..support import backend
-from ..support.errors import InputError
+from ..support.errors import InputError, note
 from ..support.fields import flag, kind_of, shown
 from ..support.modes import Mode
 
@@ -35,10 +33,6 @@ HEADINGS = {
     "norm": "a language model only",
 }
 REPEATS = "; may be repeated"
-
-
-def note(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
 
 
 def utf8(argument: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from ..data.text import printable
 from ..explain.table import Table
 from ..runs import groups
-from .common import note
+from ..support.errors import note
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     found = groups.grouped(args.dirs)
     names = groups.differing(found)
-    rows = [
-        {"settings": {x: group.settings.get(x) for x in names}} | group.summary() for group in found
-    ]
+    rows = [{"settings": {name: x.settings.get(name) for name in names}} for x in found]
+    rows = [row | group.summary() for row, group in zip(rows, found, strict=True)]
     for caution in groups.cautions(found):
         note(caution)
     print(json.dumps(rows, indent=2) if args.json else table_of(rows))

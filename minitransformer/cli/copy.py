@@ -11,7 +11,7 @@ from ..runs.folder import Folder
 from ..training import loop
 from ..training.command import Command
 from ..training.text_tasks import Copy
-from .common import add_device, add_settings, given, note, pick_device
+from .common import add_device, add_settings, given, pick_device
 
 PRESETS = ("toy", "annotated")
 MOST_SEQUENCES = 2_000_000  # a longer run goes over them again
@@ -24,11 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--out DIR] [--reverse] [--preset {toy,annotated}] [...]"
     parser.epilog = "The cooldown's defaults follow --steps: it is the second half of the run."
     parser.add_argument("--out", metavar="DIR", help="keep the run in this folder")
-    parser.add_argument(
-        "--reverse",
-        action="store_true",
-        help="learn to reverse the digits, with toy in batches of 64",
-    )
+    about = "learn to reverse the digits, with toy in batches of 64"
+    parser.add_argument("--reverse", action="store_true", help=about)
     about = "toy is too small to gain from a GPU; annotated, the Annotated Transformer's model, "
     about += "takes minutes without one (default: %(default)s)"
     parser.add_argument("--preset", choices=PRESETS, default=PRESETS[0], help=about)
@@ -45,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         return Copy(copy_task.dataset(count, s.seed, args.reverse), s)
 
     plan = Command(chosen, pick_device(args), make_task=make_task)
-    job = loop.train(plan, args.out and Folder(args.out), False, note).job
+    job = loop.train(plan, args.out and Folder(args.out), False).job
     translator = Translator(job.model, job.task.tokenizer)
 
     verb = "reversed" if args.reverse else "copied"

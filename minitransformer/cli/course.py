@@ -1,29 +1,22 @@
 """Build the engine and the Transformer yourself, stage by stage, with a grader."""
 
 import argparse
-import json
 import math
 import os
 import shlex
 import subprocess
 import textwrap
+import time
 from pathlib import Path
 from typing import Any
 
-from ..course import autograder, grader, skeleton
-from ..course.stages import (
-    PACKAGE,
-    PROJECTS,
-    REQUIRED,
-    STAGES,
-    Part,
-    check_number,
-    find_function,
-    title_of,
-)
-from ..support.errors import InputError
-from .common import add_command, note
+from ..course import autograder, grader, skeleton, stages
+from ..course.stages import PACKAGE, PROJECTS, REQUIRED, STAGES, Part, check_number, title_of
+from ..runs import files
+from ..support.errors import InputError, note
+from .common import add_command
 
+KILLED = "The grader was stopped. It probably ran out of memory."
 ACTIONS = {
     "start": "write a package with blank functions for you to fill in",
     "check": "grade the stages in order, up to the first that fails",
@@ -55,13 +48,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = "open a debugger at your breakpoint() or at an error, with no time limit"
     how.add_argument("--debug", action="store_true", help=about)
     how.add_argument("--json", action="store_true", help="print Gradescope's results format")
-    zipped.add_argument(
-        "--out", required=True, type=Path, metavar="FILE.zip", help="the zip to write"
-    )
+    about = f"write that format here after each part, and stop within {grader.GRADESCOPE} seconds"
+    how.add_argument("--gradescope", type=Path, metavar="FILE", help=about)
+    zipped.add_argument("--out", required=True, type=Path, metavar="FILE.zip", help="what to write")
 
-    add_part(
-        show.add_mutually_exclusive_group(required=True), "the stage to show", "the project to show"
-    )
+    part = show.add_mutually_exclusive_group(required=True)
+    add_part(part, "the stage to show", "the project to show")
     about = "a text of your own for the bpe, gpt or sampling project to learn from"
     show.add_argument("--text", metavar="FILE", help=about)
     for action in (check, show):
@@ -82,7 +74,7 @@ def seconds(text: str) -> float:
 
 def run(args: argparse.Namespace) -> int:
     if args.action == "check":
-        return check_as_json(args) if args.json else check(args)
+        return check_as_json(args) if args.json or args.gradescope else check(args)
     if args.action == "show":
         from ..course import demos  # here, since no other command should wait for its imports
 
@@ -111,14 +103,15 @@ def start(args: argparse.Namespace) -> None:
 
 def parts_of(args: argparse.Namespace) -> list[Part]:
     if getattr(args, "only", None):
-        part, args.only = find_function(args.only, args.project)
+        part, args.only = stages.find_function(args.only, args.project)
         return [part]
     last = check_number(REQUIRED if args.stage is None else args.stage)
     return [args.project] if args.project else [*range(1, last + 1)]
 
 
 def options_of(args: argparse.Namespace) -> grader.Options:
-    return grader.Options(args.only or None, args.debug, args.time_limit, args.model)
+    deadline = time.monotonic() + grader.GRADESCOPE if args.gradescope else math.inf
+    return grader.Options(args.only or None, args.debug, args.time_limit, args.model, deadline)
 
 
 def check(args: argparse.Namespace) -> int:
@@ -139,14 +132,23 @@ def check(args: argparse.Namespace) -> int:
 
 def check_as_json(args: argparse.Namespace) -> int:
     """Whatever goes wrong, a student on Gradescope must see why."""
-    parts, verdicts, why = [], [], ""
+    parts, verdicts, why = list[Part](), list[grader.Verdict](), ""
+
+    def results(why: str) -> str:
+        content = files.as_json(grader.for_gradescope(verdicts, parts, why))
+        if args.gradescope:
+            files.write_bytes(args.gradescope, content)
+        return content.decode()
+
     try:
         parts = parts_of(args)
+        results(KILLED)
         for verdict in grader.grade(grader.find_work(args.dir), parts, options_of(args)):
             verdicts.append(verdict)
+            results(KILLED)
     except Exception as error:
         why = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    print(json.dumps(grader.for_gradescope(verdicts, parts, why), indent=2))
+    print(results(why), end="")
     return 0 if not why and verdicts[-1].passed else 1
 
 

@@ -6,8 +6,8 @@ from tqdm import tqdm
 
 from ..data import scores, text
 from ..inference.translator import Search
-from ..support.errors import InputError, require
-from .common import add_files, given, note
+from ..support.errors import InputError, note, require
+from .common import add_files, given
 from .translate import FIELDS, add_search, check, chunks, loaded
 
 

@@ -4,8 +4,8 @@ import argparse
 
 from ..explain.explorer import example, explore, page
 from ..inference import opening
-from ..support.errors import InputError
-from .common import add_device, add_own_class, check_out, note, own_class, pick_device, utf8
+from ..support.errors import InputError, note
+from .common import add_device, add_own_class, check_out, own_class, pick_device, utf8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

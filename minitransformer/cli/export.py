@@ -3,7 +3,8 @@
 import argparse
 
 from ..inference import opening
-from .common import add_model, note, own_class
+from ..support.errors import note
+from .common import add_model, own_class
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

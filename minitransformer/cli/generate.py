@@ -10,38 +10,30 @@ from ..data import chat, text
 from ..decoding.sampling import Sampling
 from ..inference import opening
 from ..inference.generator import Generator
-from ..support.errors import InputError
-from .common import (
-    add_device,
-    add_fields,
-    add_files,
-    add_model,
-    given,
-    note,
-    own_class,
-    pick_device,
-    utf8,
-)
+from ..support.errors import InputError, note
+from . import common
 
 FIELDS = dataclasses.fields(Sampling)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [--prompt TEXT | --input FILE] [...]"
-    add_model(parser)
+    common.add_model(parser)
     prompts = parser.add_mutually_exclusive_group()
-    prompts.add_argument("--prompt", type=utf8, metavar="TEXT", help="text to continue")
-    add_files(prompts, "--input", r"continue each line of a file, writing \n for a line break")
+    prompts.add_argument("--prompt", type=common.utf8, metavar="TEXT", help="text to continue")
+    common.add_files(
+        prompts, "--input", r"continue each line of a file, writing \n for a line break"
+    )
     about = "reply through the model's chat template; with no prompt, hold a conversation"
     parser.add_argument("--chat", action="store_true", help=about)
-    add_fields(parser.add_argument_group("sampling"), FIELDS, {"": vars(Sampling())})
-    add_device(parser, is_long=True)
+    common.add_fields(parser.add_argument_group("sampling"), FIELDS, {"": vars(Sampling())})
+    common.add_device(parser, is_long=True)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = dataclasses.asdict(Sampling(**given(args, FIELDS)))
+    options = dataclasses.asdict(Sampling(**common.given(args, FIELDS)))
     prompts = [line for path in args.input or [] for line in text.read_lines(path)]
-    generator = opening.load_generator(args.model, pick_device(args), own_class(args))
+    generator = opening.load_generator(args.model, common.pick_device(args), common.own_class(args))
     if args.chat and args.prompt is None and not args.input:
         converse(generator, options)
     elif args.input or options["samples"] > 1:

@@ -5,18 +5,9 @@ import inspect
 
 from ..explain import curves, figures, plots
 from ..inference import opening
-from ..support.errors import InputError
+from ..support.errors import InputError, note
 from ..support.fields import flag
-from .common import (
-    add_command,
-    add_device,
-    add_own_class,
-    check_out,
-    note,
-    own_class,
-    pick_device,
-    utf8,
-)
+from .common import add_command, add_device, add_own_class, check_out, own_class, pick_device, utf8
 
 # These need no run. Their help is their docstring, and their flags are their parameters.
 DIAGRAMS = (plots.positions, plots.masks, plots.schedule, plots.smoothing)
@@ -49,9 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     training = add("training", "The loss, validation score and learning rate of runs.")
     training.add_argument("dirs", metavar="DIR", nargs="+", help="a run folder")
     training.add_argument("--metric", metavar="NAME", help="draw only this, such as valid_bleu")
-    training.add_argument(
-        "--log", action="store_true", help="give the loss, or the metric, a log axis"
-    )
+    training.add_argument("--log", action="store_true", help="draw the first panel on a log axis")
     for draw in DIAGRAMS:
         picture = add(draw.__name__, draw.__doc__)
         for key, x in inspect.signature(draw).parameters.items():

@@ -12,17 +12,8 @@ from tqdm import tqdm
 from ..data import text
 from ..inference import opening
 from ..inference.translator import Search, Translator, cut_note, encode_lines
-from ..support.errors import InputError
-from .common import (
-    add_device,
-    add_fields,
-    add_files,
-    add_own_class,
-    given,
-    note,
-    own_class,
-    pick_device,
-)
+from ..support.errors import InputError, note
+from .common import add_device, add_fields, add_files, add_own_class, given, own_class, pick_device
 
 FIELDS = dataclasses.fields(Search)
 CHUNK = 2000  # lines translated at one time

@@ -2,10 +2,12 @@
 
 import dataclasses
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,19 +20,19 @@ from ..inference import opening
 from ..support.errors import InputError
 from ..support.tokens import Special
 from . import handout
-from .stages import PACKAGE, STAGES, Part, files_of, guide_for, title_of
+from .stages import PACKAGE, REQUIRED, STAGES, Part, files_of, guide_for, title_of
 
 GPT2 = "hf:openai-community/gpt2"
 PROMPT = "The chain rule says that"
 # Seconds of processor time. They are many times what a right answer needs.
-LIMIT, LIMITS = 15, {12: 180, 13: 180, "loop": 180, "bpe": 30, "gpt": 180, "sampling": 60}
+LIMIT, LONG_LIMIT = 15, 180  # the second is for the parts that train, and for the projects
+GRADESCOPE = 540  # seconds on the clock, for all parts together. At 600, it gives up and scores 0
 MOST_SHOWN = 2000  # bytes of what the student's code printed
 START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from checks.runner import main; "
 START += "del sys.path[0]; main()"
 # One BLAS thread, since waiting threads spin, which would count as processor time.
-ENVIRONMENT = {"PYTHONHASHSEED": "0"} | {
-    f"{x}_THREADS": "1" for x in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
-}
+BLAS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
+ENVIRONMENT = {"PYTHONHASHSEED": "0"} | {f"{x}_THREADS": "1" for x in BLAS}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Options:
     debug: bool = False
     limit: float | None = None
     model: str = GPT2
+    deadline: float = math.inf  # by time.monotonic
 
 
 USUAL = Options()
@@ -70,9 +73,7 @@ def find_work(folder: Path, depth: int = 2) -> Path:
             raise InputError(f"{found[0]} and {found[1]} both have a {PACKAGE} folder; choose one")
         if found:
             return found[0]
-    raise InputError(
-        f"{folder} has no {PACKAGE} folder with its __init__.py; make one with: course start DIR"
-    )
+    raise InputError(f"{folder} has no {PACKAGE} folder with its __init__.py; see: course start -h")
 
 
 def grade(folder: Path, parts: Sequence[Part], options: Options = USUAL) -> Iterator[Verdict]:
@@ -85,16 +86,12 @@ def grade(folder: Path, parts: Sequence[Part], options: Options = USUAL) -> Iter
 
 def run_part(folder: Path, part: Part, options: Options = USUAL) -> Verdict:
     if isinstance(part, str) and not (folder / f"{part}.py").is_file():
-        raise InputError(
-            f"{folder} has no {part}.py; add it with: course start DIR --project {part}"
-        )
+        raise InputError(f"{folder} has no {part}.py; run: course start DIR --project {part}")
     with tempfile.TemporaryDirectory() as name:
         tokenizer = hand_over(options.model, Path(name)) if part == len(STAGES) else None
         result, printed = run_process(folder, part, options, Path(name))
     if result.get("is_unloadable"):
-        raise Unloadable(
-            f"No stage was run, because {PACKAGE} cannot be imported.\n{result['failure']}"
-        )
+        raise Unloadable(f"No stage was run, as {PACKAGE} cannot be imported.\n{result['failure']}")
     notes = [f"Note: {text}" for text in result.get("notes", [])]
     if result["failure"] is None:
         written = [PROMPT + tokenizer.decode(result["written"])] if tokenizer else []
@@ -109,7 +106,7 @@ def run_part(folder: Path, part: Part, options: Options = USUAL) -> Verdict:
 
 def run_process(folder: Path, part: Part, options: Options, scratch: Path) -> tuple[Any, str]:
     """What the runner reports, and what the student's code printed last."""
-    limit = options.limit or LIMITS.get(part, LIMIT)
+    limit = options.limit or (LIMIT if part in range(REQUIRED) else LONG_LIMIT)
     job = {"folder": str(folder.resolve()), "part": part, "limit": limit}
     (scratch / "job").write_text(json.dumps(job | {"only": options.only, "debug": options.debug}))
     flags = ["-B", "-P", "-u", "-X", "utf8"]
@@ -118,15 +115,12 @@ def run_process(folder: Path, part: Part, options: Options, scratch: Path) -> tu
     with (scratch / "printed").open("w+b") as printed:
         unattended: Any = {"stdin": subprocess.DEVNULL, "stdout": printed, "stderr": printed}
         # Code that waits uses no processor time, so the clock has a much later limit too.
-        unattended["timeout"] = patience = min(10 * limit + 30, 1e6)
+        patience = max(1, min(3 * limit + 30, 1e6, options.deadline - time.monotonic()))
+        how = {} if options.debug else unattended | {"timeout": patience}
         try:
-            subprocess.run(
-                command, env=os.environ | ENVIRONMENT, **{} if options.debug else unattended
-            )
+            subprocess.run(command, env=os.environ | ENVIRONMENT, **how)
         except subprocess.TimeoutExpired:
-            result = {
-                "failure": f"Stopped after {patience:g} seconds: is it waiting for something?"
-            }
+            result = {"failure": f"Stopped after {patience:.0f} seconds: is it waiting?"}
         printed.seek(max(printed.seek(0, os.SEEK_END) - MOST_SHOWN, 0))
         output = printed.read().decode(errors="replace").rstrip()
     if (scratch / "result").exists():

@@ -10,9 +10,11 @@ from .stages import PACKAGE
 DOCS = Path(__file__).with_name("docs")
 DOCS = DOCS if DOCS.is_dir() else Path(__file__).parents[2] / "docs"
 
-ANSWER = re.compile(r"<details><summary>[^\n]*an answer to stage.*?</details>\n\n", re.DOTALL)
+ANSWER = re.compile(r"<details><summary>[^\n]*an answer to .*?</details>\n\n", re.DOTALL)
+LIBRARY = re.compile(r"<!-- library -->.*?<!-- end -->\n*", re.DOTALL)  # what their package lacks
+WRITTEN = "guide/answers.md"  # to the chapters' questions
 DERIVATION = re.compile(r"<!-- derivation -->.*?<!-- end -->", re.DOTALL)
-LINK = re.compile(r"\[([^\[\]]+)\]\((\.\./[^)#]*)[^)]*\)")
+LINK = re.compile(r"\[([^\[\]]+)\]\((?!http)([^)#]+)[^)]*\)")
 # `explain` is not in their package. Ours can look at their Tensors.
 IMPORT = re.compile(r"^(from|import) minitransformer\b(?! import explain)", re.MULTILINE)
 
@@ -23,7 +25,8 @@ def on_their_engine(text: str) -> str:
 
 def pages(formulas: bool) -> dict[str, str | bytes]:
     """Each file, by its path in the student's folder."""
-    paths = [*(DOCS / "guide").rglob("*.md"), *(DOCS / "pictures").glob("*.*")]
+    paths = [*(DOCS / "guide").rglob("*.md"), *(DOCS / "pictures").glob("*.*"), DOCS / "api.md"]
+    paths.remove(DOCS / WRITTEN)
     names = {f"docs/{path.relative_to(DOCS).as_posix()}": path for path in paths}
 
     def edited(name: str) -> str:
@@ -31,7 +34,7 @@ def pages(formulas: bool) -> dict[str, str | bytes]:
             target = posixpath.normpath(posixpath.join(name, "..", match[2]))
             return match[0] if target in names else match[1]
 
-        text = ANSWER.sub("", names[name].read_text("utf-8"))
+        text = ANSWER.sub("", LIBRARY.sub("", names[name].read_text("utf-8")))
         text = text if formulas else DERIVATION.sub("*Derive this gradient yourself.*", text)
         return on_their_engine(LINK.sub(link, text))
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
 from ..runs import files
 from ..support.errors import InputError
 from . import handout
@@ -13,7 +14,7 @@ from .stages import DERIVED, FORWARD_ONLY, PACKAGE, PROJECTS, STAGES, check_numb
 
 SOURCE = Path(__file__).parents[1]
 FOLDERS = ("support", "autograd", "nn", "models", "optim", "decoding")
-NOT_NEEDED = {"support/packing.py"}
+NOT_NEEDED = {"support/packing.py", "decoding/scoring.py", "decoding/sampling.py"}
 INIT = '''"""Your own engine, and the Transformer on it. README.md says what to write."""
 
 from . import nn, optim
@@ -31,9 +32,13 @@ NO_FORMULAS = "\nFORMULAS = False  # so the grader's hints give no derivation aw
 README = f"""# Your Transformer
 
 In `{PACKAGE}/`, replace each `raise NotImplementedError` with a body. [The guide](docs/guide/\
-README.md) teaches what you need. Run these commands in this folder:
+README.md) teaches what you need, and [the API](docs/api.md) lists what is given.
+
+The grader is part of minitransformer, and needs Python 3.11 or later. Install it from the file that
+your teacher gave you, and then run it in this folder:
 
 ```sh
+pip install minitransformer-{__version__}-py3-none-any.whl
 minitransformer course check .                   # what passes, and what is next
 minitransformer course check . --only softmax    # one function, in about a second
 minitransformer course check . --only softmax --debug  # stop at your breakpoint(), or at an error
@@ -77,8 +82,7 @@ def sources(stage: int, formulas: bool = True) -> dict[str, str]:
     paths = sorted(path for folder in FOLDERS for path in (SOURCE / folder).rglob("*.py"))
     found = {path.relative_to(SOURCE).as_posix(): path.read_text("utf-8") for path in paths}
     for number, each in list(enumerate(STAGES, 1))[stage - 1 :]:
-        derives_softmax = not formulas and "nn/rules.py softmax" in each.blanks
-        for place, note in (each.blanks | (DERIVED if derives_softmax else {})).items():
+        for place, note in each.blanks.items():
             file, symbol = place.split()
             comment = "".join(f"# {line}\n" for line in textwrap.wrap(note, 88))
             body = f'{comment}raise NotImplementedError("stage {number}: {symbol}")\n'
@@ -86,6 +90,9 @@ def sources(stage: int, formulas: bool = True) -> dict[str, str]:
     for place, text in ({} if formulas else FORWARD_ONLY).items():
         file, symbol = place.split()
         found[file] = with_docstring(found[file], symbol, text)
+        if place in DERIVED:
+            body = f"from ..autograd.transforms import vjp\n\n{DERIVED[place]}\n"
+            found[file] = with_body(found[file], symbol, body)
     needed = {name: text for name, text in found.items() if name not in NOT_NEEDED}
     return needed | {"__init__.py": INIT if formulas else INIT + NO_FORMULAS}
 
@@ -109,6 +116,7 @@ def write(folder: Path, stage: int = 1, formulas: bool = True) -> None:
 
 def write_solution(folder: Path) -> None:
     write(folder, len(STAGES))
+    add(folder, {"answers.md": (handout.DOCS / handout.WRITTEN).read_text("utf-8")})
     for name in PROJECTS:
         source = (SOURCE / f"course/solutions/{name}.py").read_text("utf-8")
         add(folder, {f"{name}.py": handout.on_their_engine(source)})

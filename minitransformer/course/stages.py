@@ -161,8 +161,19 @@ FORWARD_ONLY = {
     "nn/rules.py dropout": "y = x·keep / (1 − rate).",
     "nn/rules.py attention": "O = P·V, where P = softmax(Q·Kᵀ/√d_k + mask).",
 }
-# This given helper is softmax's derivation, so --no-formulas leaves it blank too.
-DERIVED = {"nn/rules.py through_softmax": "Your `softmax` and `attention` can share this."}
+# Their pullbacks would give away those of layer_norm and the loss, so the engine derives them.
+DERIVED = {
+    "nn/rules.py rms_norm": """\
+return vjp(lambda x, w: x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + eps) * w, x, weight)""",
+    "nn/losses.py weighted_cross_entropy": """\
+def loss(logits):
+    log_p = apply(rules.log_softmax, np.where(weights[:, None] > 0, logits, 0), axis=1)
+    losses = (smoothing - 1) * log_p[np.arange(len(ids)), ids] * weights
+    losses = losses - smoothing * log_p.mean(axis=1) * weights if smoothing else losses
+    return losses.sum() if summed else losses
+
+return vjp(loss, logits)""",
+}
 
 
 def files_of(part: Part) -> dict[str, str]:

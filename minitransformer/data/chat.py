@@ -96,9 +96,7 @@ def content_of(message: dict[str, Any]) -> str:
     if isinstance(content, list) and all(isinstance(x, dict) and "text" in x for x in content):
         content = "".join(valid(part["text"]) for part in content)
     if not isinstance(content, str) or "role" not in message or message.get("tool_calls"):
-        raise InputError(
-            "a message needs a role, and text as its content, with no image or tool call"
-        )
+        raise InputError("a message needs a role and a text, and no image or tool call")
     return composed(content)
 
 

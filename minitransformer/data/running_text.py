@@ -73,9 +73,8 @@ def cover(ids: np.ndarray, context: int, count: int, start: int | None = None) -
     start = start if batches else None
     whole = (len(ids) - 1) // length
     places = np.arange(whole) * length
-    batches += [
-        windows_at(ids, places[i : i + count], length, start) for i in range(0, whole, count)
-    ]
+    for first in range(0, whole, count):
+        batches.append(windows_at(ids, places[first : first + count], length, start))
     return batches + [Windows(ids[None, whole * length :], start)] * (len(ids) > whole * length + 1)
 
 

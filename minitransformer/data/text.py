@@ -91,9 +91,7 @@ def read_aligned(*paths: str, tidy: Tidy = clean) -> list[Any]:
     But files after the first are alternatives, so one may be blank where another has the last line.
     """
     sides = [list(map(tidy, read_lines(path))) for path in paths]
-    counts = [
-        max((i for i, line in enumerate(side, 1) if line.strip()), default=0) for side in sides
-    ]
+    counts = [max((i for i, x in enumerate(side, 1) if x.strip()), default=0) for side in sides]
     longest = max(counts[1:])
     counts[1:] = [min(len(side), longest) for side in sides[1:]]
     for path, count in zip(paths, counts, strict=True):

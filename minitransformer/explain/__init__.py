@@ -1,4 +1,4 @@
-"""Ways to look inside the engine and the model. See docs/looking-inside.md."""
+"""Ways to look inside the engine and the model. See docs/debugging.md."""
 
 from .curves import plot_training
 from .drawing import graph, model_graph

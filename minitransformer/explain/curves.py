@@ -50,9 +50,7 @@ def draw(axis: Any, seeds: list[History], key: str, colour: str, **style: Any) -
     steps = [step for step in values[0] if all(step in x for x in values)]
     table = np.array([[x[step] for step in steps] for x in values], float)
     if len(seeds) > 1 and steps:
-        axis.fill_between(
-            steps, table.min(axis=0), table.max(axis=0), color=colour, alpha=0.2, lw=0
-        )
+        axis.fill_between(steps, table.min(0), table.max(0), color=colour, alpha=0.2, lw=0)
     style = {"marker": "." if len(steps) < 30 else "", "markersize": 4, "lw": 1.2} | style
     return axis.plot(steps, table.mean(axis=0), color=colour, **style)[0]
 

@@ -11,7 +11,7 @@ from ..data.text import printable
 SHOWING = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTES = {chr(x): x for x in SHOWING}
 BYTES |= {chr(0x100 + i): x for i, x in enumerate(sorted(set(range(256)) - set(SHOWING)))}
-STRAY = re.compile("[\udc80-\udcff]+")  # how Python keeps bytes that form no character
+STRAY = "\udc80-\udcff"  # how Python keeps bytes that form no character
 
 
 def spelt(text: str) -> str:
@@ -41,17 +41,11 @@ def bytes_of(tokenizer: Any, token: int) -> bytes:
 
 def label_of(tokenizer: Any, token: int) -> str:
     """Bytes that are only a part of a character show in hexadecimal."""
-    data = bytes_of(tokenizer, token)
-    if getattr(tokenizer, "falls_back", False) and BYTE.fullmatch(
-        tokenizer.model.id_to_token(token) or ""
-    ):
+    data, falls_back = bytes_of(tokenizer, token), getattr(tokenizer, "falls_back", False)
+    if falls_back and BYTE.fullmatch(tokenizer.model.id_to_token(token) or ""):
         return in_hex(data)
-    parts = re.split(f"({STRAY.pattern})", data.decode(errors="surrogateescape"))
-    shown = (
-        in_hex(x.encode(errors="surrogateescape")) if i % 2 else spelt(x)
-        for i, x in enumerate(parts)
-        if x
-    )
+    runs = re.findall(f"([{STRAY}]+)|([^{STRAY}]+)", data.decode(errors="surrogateescape"))
+    shown = (in_hex(x.encode(errors="surrogateescape")) if x else spelt(text) for x, text in runs)
     return "".join(shown) or "∅"
 
 
@@ -65,9 +59,7 @@ def labels_in(tokenizer: Any, ids: list[int]) -> list[str]:
         tokens, place = set(owners[place : place + size]), place + size
         for i in tokens if len(tokens) > 1 else ():
             made[i] += spelt(c)
-    return [
-        label_of(tokenizer, x) + (f" of {c}" if c else "") for x, c in zip(ids, made, strict=True)
-    ]
+    return [label_of(tokenizer, x) + (c and f" of {c}") for x, c in zip(ids, made, strict=True)]
 
 
 def reads_leftward(text: str) -> bool:

@@ -21,8 +21,7 @@ from ..nn.module import evaluating
 from ..support import backend
 from ..support.backend import widen
 from ..support.errors import InputError
-from ..support.modes import temporarily
-from ..support.slots import observer
+from ..support.slots import observing
 from .table import Table
 
 
@@ -105,22 +104,17 @@ def attention_weights(model: nn.Module, *inputs: Any, by_module: bool = False) -
     """
     kinds, maps = kinds_of(model), list[tuple[str, str, np.ndarray]]()
 
-    def observe(rule: Rule) -> Rule:
-        plain = inspect.unwrap(rule)
-
-        def attend(*arrays: Any, **options: Any) -> Result:
-            value, pullback = rule(*arrays, **options)
-            weights = value
-            if plain is rules.attention:  # it never hands its weights out, so work them out again
-                q, k, _ = map(widen, arrays)
-                weights = rules.attention_weights(q, k, options["mask"])
+    def attend(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
+        plain, (value, pullback) = inspect.unwrap(rule), rule(*arrays, **options)
+        weights = value
+        if plain is rules.attention:  # it never hands its weights out, so work them out again
+            weights = rules.attention_weights(widen(arrays[0]), widen(arrays[1]), options["mask"])
+        if plain in (rules.attention, rules.masked_softmax, rules.softmax):
             running = [call for call in calls if call.last == np.inf]
             owner = next((call for call in running if call.module in kinds), running[-1])
             other = "softmax" if plain is rules.softmax else "attention"
             maps.append((kinds.get(owner.module, other), owner.path, backend.to_numpy(weights)))
-            return value, pullback
-
-        return attend if plain in (rules.attention, rules.masked_softmax, rules.softmax) else rule
+        return value, pullback
 
     def as_changed(module: nn.Module, inputs: Any, weights: Any) -> None:
         maps[-1] = (*maps[-1][:2], weights.numpy())
@@ -130,7 +124,7 @@ def attention_weights(model: nn.Module, *inputs: Any, by_module: bool = False) -
             if isinstance(x, nn.MultiheadAttention) and is_watched(x.pattern):
                 stack.enter_context(x.pattern.register_forward_hook(as_changed))
         calls = stack.enter_context(watching(model))
-        with evaluating(model.modules()), temporarily(observer, observe):
+        with evaluating(model.modules()), observing(attend):
             model(*inputs)
     if not maps:
         raise InputError(
@@ -167,6 +161,4 @@ def grouped(pairs: Iterable[tuple[str, np.ndarray]]) -> dict[str, Any]:
     found = collections.defaultdict(list)
     for name, x in pairs:
         found[name].append(x)
-    return {
-        name: np.stack(xs) if len({x.shape for x in xs}) == 1 else xs for name, xs in found.items()
-    }
+    return {k: np.stack(xs) if len({x.shape for x in xs}) == 1 else xs for k, xs in found.items()}

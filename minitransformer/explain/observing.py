@@ -1,11 +1,10 @@
 """Modes that wrap every rule through the engine's `observer`: finding a NaN, and profiling."""
 
 import contextlib
-import functools
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,22 +16,9 @@ from ..kernels import cpu, switch
 from ..support import backend
 from ..support.backend import Array
 from ..support.modes import temporarily
-from ..support.slots import observer
+from ..support.slots import observing
 from .origins import is_users
 from .table import Table
-
-
-@contextlib.contextmanager
-def wrapping_rules(run: Callable[..., Result]) -> Iterator[None]:
-    """Each op becomes `run(rule, *arrays, **options)`, inside any mode that is already on."""
-    outer = observer.get()
-
-    def observe(rule: Rule) -> Rule:
-        wrapped = functools.wraps(rule)(functools.partial(run, rule))
-        return outer(wrapped) if outer else wrapped
-
-    with temporarily(observer, observe):
-        yield
 
 
 class NonFiniteError(FloatingPointError):
@@ -40,13 +26,9 @@ class NonFiniteError(FloatingPointError):
 
 
 def users_line() -> str:
-    """The innermost frame that is outside this package."""
-    for frame, number in traceback.walk_stack(None):
-        if is_users(frame):
-            name = frame.f_code.co_filename
-            text = traceback.FrameSummary(name, number, "").line
-            return f"{name}, line {number}" + (f": {text}" if text else "")
-    return "an unknown line"
+    frame, number = next(x for x in traceback.walk_stack(None) if is_users(x[0]))
+    line = traceback.FrameSummary(frame.f_code.co_filename, number, "")
+    return f"{line.filename}, line {number}" + (f": {line.line}" if line.line else "")
 
 
 @contextlib.contextmanager
@@ -92,7 +74,7 @@ def find_nan(allow_infinity: bool = False) -> Iterator[None]:
         used = [share for share, parent in zip(shares, node.parents, strict=True) if parent]
         check_shares(node.name, grad, used, "for its line, wrap the forward pass too")
 
-    with wrapping_rules(run), temporarily(mistakes.inspector, inspect), np.errstate(all="ignore"):
+    with observing(run), temporarily(mistakes.inspector, inspect), np.errstate(all="ignore"):
         yield
 
 
@@ -134,6 +116,6 @@ def profile() -> Iterator[Table]:
 
         return value, timed
 
-    with wrapping_rules(run):
+    with observing(run):
         yield table
     table.sort(key=lambda row: -row["forward ms"] - row["backward ms"])

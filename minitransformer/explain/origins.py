@@ -1,7 +1,6 @@
 """Running a forward pass, and recording where each node came from. A Node itself knows little."""
 
 import contextlib
-import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -12,10 +11,10 @@ from typing import Any
 from ..autograd.graph import Node
 from ..autograd.mistakes import PACKAGE
 from ..autograd.rules import Result, Rule
-from ..support.modes import temporarily
+from ..support.slots import observing
 
 STUDENTS = "mytransformer"  # the engine in a course folder
-EXAMPLE = f"{__package__}.explorer.example"  # it plays the part of a user's program
+EXAMPLES = (f"{__package__}.explorer.example", f"{PACKAGE}.course.demos.stages")  # as a user's
 
 
 @dataclass(eq=False)
@@ -49,19 +48,12 @@ class Recording:
         self.bottom = inspect.currentframe()
         with contextlib.ExitStack() as stack:
             for observer in observers():
-                stack.enter_context(temporarily(observer, self.around(observer.get())))
+                stack.enter_context(observing(self.record, observer))
             result = f()
         self.read_names()
         return result
 
-    def around(self, outer: Any) -> Callable[[Rule], Rule]:
-        def observe(rule: Rule) -> Rule:
-            inner = outer(rule) if outer else rule
-            return functools.wraps(rule)(functools.partial(self.record, rule, inner))
-
-        return observe
-
-    def record(self, rule: Rule, run: Rule, /, *arrays: Any, **options: Any) -> Result:
+    def record(self, rule: Rule, /, *arrays: Any, **options: Any) -> Result:
         self.read_names()
         frames, calls, frame = [], list[tuple[FrameType, Any]](), sys._getframe(1)
         while frame.f_back and frame is not self.bottom:
@@ -70,7 +62,7 @@ class Recording:
             elif frame.f_code.co_qualname == "Module.__call__":
                 calls.insert(0, (frame, frame.f_locals["self"]))
             frame = frame.f_back
-        value, pullback = run(*arrays, **options)
+        value, pullback = rule(*arrays, **options)
         self.running, line = frames, (frames[0].f_code, frames[0].f_lasti) if frames else None
         return value, Origin(pullback, inspect.unwrap(rule), arrays, value, frames, line, calls)
 
@@ -104,10 +96,5 @@ def is_tensor(x: Any) -> bool:
 
 def is_users(frame: FrameType) -> bool:
     name = str(frame.f_globals.get("__name__"))
-    plays_the_user = name in (EXAMPLE, f"{PACKAGE}.course.demos.stages")
-    return plays_the_user or name.partition(".")[0] not in (
-        PACKAGE,
-        STUDENTS,
-        "contextlib",
-        "numpy",
-    )
+    is_library = name.partition(".")[0] in (PACKAGE, STUDENTS, "contextlib", "numpy")
+    return name in EXAMPLES or not is_library

@@ -67,9 +67,7 @@ def reading_of_ids(model: Any, ids: Any, text_of: Any = None) -> Reading:
         return spelt(str(text_of(token) if text_of else token))
 
     limit = model.config.max_positions
-    labels = {
-        side: list(map(label, drawable(x, limit))) for side, x in zip(sides, rows, strict=True)
-    }
+    labels = {side: [*map(label, drawable(x, limit))] for side, x in zip(sides, rows, strict=True)}
     return Reading(tuple([x] for x in rows), labels, label)
 
 

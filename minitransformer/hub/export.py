@@ -39,14 +39,10 @@ def for_transformers(model: Any, tokenizer: Any) -> tuple[dict[str, np.ndarray],
     c, weights = model.config, {}
     family, config = layouts.to_their_config(c)
     if cause := built_in.difference(model):
-        advice = (
-            "if it computes the same, load its weights into an mt.LanguageModel, and export that"
-        )
+        advice = "if it computes the same, export an mt.LanguageModel with its weights"
         raise InputError(f"transformers cannot run this model, because {cause}; {advice}")
     if names := changed_code.of_the_model(x for x in changed_code.changes_in(model) if "/" in x):
-        raise InputError(
-            f"transformers would run the model without your edits to {', '.join(names)}"
-        )
+        raise InputError(f"transformers would run it without your edits to {', '.join(names)}")
     for name, parameter in model.named_parameters():
         keys, array = list(layouts.their_names(family, name)), parameter.numpy()
         # Q, K and V, of which the last two may be narrower; or else equal parts.

@@ -68,25 +68,17 @@ def spelt(token: Any) -> Any:
 def class_of(settings: dict[str, Any], config: dict[str, Any]) -> str:
     """Such as "llama", for LlamaTokenizerFast."""
     name = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    return (
-        str(name or "gpt2" * (config.get("model_type") == "gpt2")).lower().partition("tokenizer")[0]
-    )
+    name = name or ("gpt2" if config.get("model_type") == "gpt2" else "")
+    return str(name).lower().partition("tokenizer")[0]
 
 
 def special_tokens(settings: dict[str, Any], kind: str, model: Any) -> dict[str, Any]:
     """Each one that has a name, such as eos_token."""
     assumed = {k: x for k, x in ASSUMED.get(kind, {}).items() if model.token_to_id(x) is not None}
-    named = {
-        key: x
-        for key, x in settings.items()
-        if key.endswith("_token") and not key.startswith("add_")
-    }
+    keys = [key for key in settings if key.endswith("_token") and not key.startswith("add_")]
     extra = settings.get("extra_special_tokens")
-    return (
-        assumed
-        | named
-        | ({k: spelt(x) for k, x in extra.items()} if isinstance(extra, dict) else {})
-    )
+    extra = {k: spelt(x) for k, x in extra.items()} if isinstance(extra, dict) else {}
+    return assumed | {key: settings[key] for key in keys} | extra
 
 
 def as_transformers(

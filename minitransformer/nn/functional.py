@@ -186,7 +186,7 @@ def weights_in_graph(q: Tensor, k: Tensor, mask: Any) -> Tensor:
     """Attention's weights as a Tensor: (..., queries, keys)."""
     scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
     scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
-    return apply(rules.masked_softmax, scores)
+    return apply(rules.masked_softmax, scores) if scores.size else scores
 
 
 def dropout_options(p: float, training: bool = True) -> dict[str, Any]:

@@ -26,9 +26,7 @@ def cross_entropy(
     (logits,) = checks.floats("cross_entropy", logits)
     checks.expect(logits.ndim, "cross_entropy: the logits must have an axis of classes")
     is_an_id = isinstance(ignore_index, int | np.integer | None)
-    checks.expect(
-        is_an_id, "cross_entropy's third argument is ignore_index; classes have no weights"
-    )
+    checks.expect(is_an_id, "cross_entropy's third argument is ignore_index, not class weights")
     size, smoothing = logits.shape[-1], checks.rate("label_smoothing", label_smoothing)
     given = raw(targets) if hasattr(targets, "dtype") else np.asarray(targets)
     if backend.is_float(given.dtype) and given.shape == logits.shape:

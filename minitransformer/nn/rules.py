@@ -46,12 +46,7 @@ def softmax(x: Array, *, axis: int) -> Result:
     """pᵢ = exp(xᵢ) / Σ exp(xⱼ). As ∂pᵢ/∂xⱼ = pᵢ(δᵢⱼ − pⱼ), dx = p·(dp − Σ p·dp)."""
     exps = np.exp(x - x.max(axis=axis, keepdims=True))  # the shift cancels, and stops overflow
     p = exps / exps.sum(axis=axis, keepdims=True)
-    return p, lambda grad: (through_softmax(p, grad, axis),)
-
-
-def through_softmax(p: Array, dp: Array, axis: int = -1) -> Array:
-    """The gradient of a softmax's input, from its output p and the gradient of p."""
-    return p * (dp - (p * dp).sum(axis=axis, keepdims=True))
+    return p, lambda grad: (p * (grad - (p * grad).sum(axis=axis, keepdims=True)),)
 
 
 def log_softmax(x: Array, *, axis: int) -> Result:
@@ -127,10 +122,14 @@ def attention_weights(q: Array, k: Array, mask: Mask) -> Array:
 
 
 def softmax_or_zeros(scores: Array) -> Array:
+    return masked_softmax(scores)[0] if scores.size else scores
+
+
+def masked_softmax(scores: Array) -> Result:
     """A row of nothing but −∞ has no softmax. It gets zeros, in place of NaN."""
     blind = (scores == -np.inf).all(axis=-1, keepdims=True)
-    p, _ = softmax(np.where(blind, 0, scores), axis=-1) if scores.size else (scores, None)
-    return np.where(blind, 0, p)
+    p, pullback = softmax(np.where(blind, 0, scores), axis=-1)
+    return np.where(blind, 0, p), lambda grad: pullback(np.where(blind, 0, grad))
 
 
 def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: int) -> Result:
@@ -146,17 +145,11 @@ def attention(q: Array, k: Array, v: Array, *, mask: Mask, rate: float, seed: in
     def pullback(grad: Array) -> tuple[Array, ...]:
         dv = dropped.swapaxes(-1, -2) @ grad
         (dp,) = pull_dropout(grad @ v.swapaxes(-1, -2))
-        ds = through_softmax(weights, dp)
+        ds = weights * (dp - (weights * dp).sum(axis=-1, keepdims=True))
         ds = ds / math.sqrt(q.shape[-1])
         return ds @ k, ds.swapaxes(-1, -2) @ q, dv
 
     return dropped @ v, pullback
-
-
-def masked_softmax(scores: Array) -> Result:
-    """The softmax of attention by itself, for a mask that needs a gradient."""
-    p = softmax_or_zeros(scores)
-    return p, lambda grad: (through_softmax(p, grad),)
 
 
 def split_heads(x: Array, heads: int) -> Array:

@@ -72,11 +72,8 @@ class Muon(AdamW):
                 size = rates[i] * ADAM_RMS * math.sqrt(max(weight.shape))
                 weight -= size * orthogonalise(direction)
 
-        workers.current().share(
-            update_matrix, [i for i, x in enumerate(live) if x in self.matrices]
-        )
-        if rest := [
-            row for row in zip(live, rates, decays, strict=True) if row[0] not in self.matrices
-        ]:
+        places = [i for i, x in enumerate(live) if x in self.matrices]
+        workers.current().share(update_matrix, places)
+        if rest := [x for x in zip(live, rates, decays, strict=True) if x[0] not in self.matrices]:
             live, rates, decays = map(list, zip(*rest, strict=True))
             super().update_all(live, rates, decays, scale)

@@ -52,9 +52,8 @@ def put_weights(model: nn.Module, weights: Weights, empties: bool = False) -> No
         elif empties and key not in weights:
             setattr(module, name, None)
     buffers = saved_buffers(model)  # which may change whenever the model runs, and so are copied
-    model.load_state_dict(
-        {k: x.copy() if k in buffers else x for k, x in weights.items()}, assign=True
-    )
+    copies = {key: weights[key].copy() for key in buffers if key in weights}
+    model.load_state_dict(weights | copies, assign=True)
 
 
 def record_of(model: nn.Module) -> dict[str, Any]:
@@ -94,10 +93,8 @@ def difference(model: LanguageModel | Transformer) -> str | None:
         built_in = build(base, model.config, weights_of(model))
     except InputError as error:
         return f"it has other weights than a built-in model: {error}"
-    methods = [name for name, x in vars(base).items() if callable(x)] + ["__call__"]
-    if own := [
-        x for x in methods if x not in ("__init__", "loss") and not is_ours(getattr(model, x))
-    ]:
+    methods = [k for k, x in vars(base).items() if callable(x) and k not in ("__init__", "loss")]
+    if own := [x for x in [*methods, "__call__"] if not is_ours(getattr(model, x))]:
         return f"it has a {own[0]} of its own"
     if model.forward_hooks or model.forward_pre_hooks:
         return "it has a hook"

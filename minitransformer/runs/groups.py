@@ -32,9 +32,7 @@ class Group:
     def summary(self) -> dict[str, Any]:
         """Of the kept models. The standard deviation is the sample's, so one run has none."""
         rows = list(map(results_of, self.folders))
-        columns = {
-            name: [x[name] for x in rows] for name in rows[0] if all(name in x for x in rows)
-        }
+        columns = {key: [x[key] for x in rows] for key in rows[0] if all(key in x for x in rows)}
         return {
             "runs": len(rows),
             "folders": [str(folder.path) for folder in self.folders],
@@ -76,9 +74,8 @@ def differing(groups: list[Group]) -> list[str]:
 
 
 def cautions(groups: list[Group]) -> Iterator[str]:
-    yield from (
-        f"not comparable: {INCOMPARABLE[x]}" for x in differing(groups) if x in INCOMPARABLE
-    )
+    for name in filter(INCOMPARABLE.get, differing(groups)):
+        yield f"not comparable: {INCOMPARABLE[name]}"
     for i, group in enumerate(groups):
         if same := [x for x in groups[:i] if x.settings == group.settings]:
             pair = f"{same[0].folders[0].path} and {group.folders[0].path}"

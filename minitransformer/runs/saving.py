@@ -24,9 +24,8 @@ def save(model: Any, tokenizer: Any, out: Path) -> None:
         task = "answers" if was_given_an_end else "language"
     is_own = type(model) not in built_in.MODELS or built_in.difference(model)
     own = built_in.record_of(model) if is_own else {}
-    run = Run.of(
-        model, Settings(), task, tokenizer, own, weights_sha256=files.checksum(weights, {})
-    )
+    digest = files.checksum(weights, {})
+    run = Run.of(model, Settings(), task, tokenizer, own, weights_sha256=digest)
     with files.filling(out):
         folder = Folder(out)
         folder.write_run(run, tokenizer)

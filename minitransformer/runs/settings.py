@@ -211,9 +211,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 def kinds_of(given: dict[str, Any], is_language: bool) -> list[str]:
     """Later ones win."""
-    preset = str(
-        given.get("preset", DEFAULTS["language"]["preset"] if is_language else Settings.preset)
-    )
+    usual = DEFAULTS["language"]["preset"] if is_language else Settings.preset
+    preset = str(given.get("preset", usual))
     check_known("preset", preset, PRESETS)
     if is_language:
         return ["language", preset, *["tuning a language model"] * bool(given.get("init"))]

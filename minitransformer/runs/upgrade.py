@@ -42,10 +42,7 @@ def config(content: dict[str, Any], version: int) -> dict[str, Any] | None:
     """The content of config.json without its checksum, or None if it has been edited."""
     if version == 1:
         values = content["model"] | content["training"]
-        origin = [
-            {name: values[name] for name in FORMAT_1_SETTINGS.split()},
-            content["data_sha256"],
-        ]
+        origin = [{x: values[x] for x in FORMAT_1_SETTINGS.split()}, content["data_sha256"]]
         if sha256(json.dumps(origin).encode())[:16] != content["run_id"] or values["pad_id"]:
             return None
         content["task"] = "copy" if content["tokenizer"] == "digits" else "translation"
@@ -91,7 +88,5 @@ def result(row: list[Any], run: Run) -> list[Any]:
 
 def scores(about: dict[str, Any], metrics: list[dict[str, Any]]) -> dict[str, float]:
     """Formats 1 and 2 have a model's scores in the metrics alone, and none for an average."""
-    lines = [x for x in metrics if about.get("source") == f"step {x['step']}"]
-    return {
-        k.removeprefix(VALID): x for line in lines for k, x in line.items() if k.startswith(VALID)
-    }
+    row = next((x for x in metrics if about.get("source") == f"step {x['step']}"), {})
+    return {key.removeprefix(VALID): x for key, x in row.items() if key.startswith(VALID)}

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import logging
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,3 +46,8 @@ def require(module: str, extra: str) -> Any:
 def log_note(message: str) -> None:
     """One line on standard error, unless the program has set up logging in another way."""
     logging.getLogger("minitransformer").warning(message)
+
+
+def note(message: str) -> None:
+    """One line on standard error, above any progress bar."""
+    importlib.import_module("tqdm").tqdm.write(message, file=sys.stderr)

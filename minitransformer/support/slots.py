@@ -11,12 +11,13 @@ from typing import Any, TypeVar, cast
 
 from . import half
 from .backend import is_half
+from .modes import Mode, temporarily
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # By plain function, its kernel. `mt.use_kernels` sets this.
 offered: ContextVar[Mapping[Any, Any]] = ContextVar("offered", default={})  # noqa: B039
-observer: ContextVar[Any] = ContextVar("observer", default=None)  # `explain` wraps rules with it
+observer: ContextVar[Any] = ContextVar("observer", default=None)  # `observing` sets this
 
 
 def as_asked(rule: Function, arrays: Sequence[Any]) -> Function:
@@ -32,6 +33,12 @@ def as_asked(rule: Function, arrays: Sequence[Any]) -> Function:
     if observe := observer.get():
         run = observe(run if run is rule else functools.wraps(rule)(run))
     return cast(Function, run)
+
+
+def observing(run: Callable[..., Any], variable: ContextVar[Any] = observer) -> Mode:
+    """In this block, each op is `run(rule, *arrays, **options)`, around any earlier observer."""
+    outer = variable.get() or (lambda rule: rule)
+    return temporarily(variable, lambda x: functools.wraps(x)(functools.partial(run, outer(x))))
 
 
 def kernel_or(plain: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]:

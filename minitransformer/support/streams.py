@@ -65,7 +65,7 @@ def keep_block(
     # One 64-bit word serves four neighbouring elements.
     words = namespace(device).arange(columns.start // 4, -(-columns.stop // 4), dtype=np.uint64)
     z = rows[..., None] * np.uint64(-(-width // 4)) + words
-    # SplitMix64 (Steele, Lea and Flood, 2014). kernels/cuda/common.cu has the same lines.
+    # SplitMix64 (Steele, Lea and Flood, 2014). The CUDA kernels have the same lines.
     z *= np.uint64(0x9E3779B97F4A7C15)
     z += np.uint64(seed)
     z ^= z >> np.uint64(30)

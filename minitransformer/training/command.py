@@ -69,9 +69,8 @@ class Command:
     def settings(self, saved: Run | None, initial: Any = None) -> tuple[Config, Settings]:
         """A resumed run inherits what is not given again, and refuses what would change it."""
         before = flatten(saved.model, saved.training) if saved else {}
-        given = (
-            fine_tuning.settings_of(initial, self.given) if initial and not saved else self.given
-        )
+        is_tuning = initial and not saved
+        given = fine_tuning.settings_of(initial, self.given) if is_tuning else self.given
         values = merge(before, {"workers": None}, given)
         config, settings = resolve(values, learns_answers=isinstance(initial, Generator))
         if saved and bool(settings.text) != bool(saved.training.text):

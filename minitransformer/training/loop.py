@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ..data.text import Note
 from ..runs.folder import Folder
 from ..runs.settings import Settings
+from ..support import errors
 from . import start
 from .job import Plan
 from .ranks import Ranks
@@ -22,16 +23,10 @@ from .tasks import OutOfBatches, Task
 BAR = "{percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
 
 
-def train(
-    plan: Plan,
-    folder: Folder | None,
-    resume: bool,
-    note: Note,
-    on_log: OnLog = None,
-) -> Memory:
+def train(plan: Plan, folder: Folder | None, resume: bool, on_log: OnLog = None) -> Memory:
     """Start or resume a run, and take it to its end."""
     ranks, signals = plan.ranks, Signals(plan.may_block)
-    note = signals.watching(note) if ranks.rank == 0 else lambda _: None
+    note = signals.watching(errors.note) if ranks.rank == 0 else lambda _: None
     with contextlib.ExitStack() as stack:
         if folder and ranks.rank == 0:
             stack.enter_context(folder.claim(note))

@@ -2,12 +2,9 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
-
-from tqdm import tqdm
 
 from .. import nn, optim
 from ..data.text import Note
@@ -16,6 +13,7 @@ from ..runs import built_in, files
 from ..runs.folder import Folder
 from ..runs.formats import OWN_TASK, Run
 from ..runs.settings import Settings, fixed
+from ..support.errors import note
 from ..support.fields import check_known
 from . import loop, precision
 from .job import Job, Saved, Setup
@@ -53,28 +51,21 @@ def train(
     given: Any = DEFAULTS | {name: x for name, x in options.items() if x is not None}
     settings = Settings(steps=steps, seed=seed, **given)
     optimizer = checked_optimizer(model, optimizer)
-    expect(callable(batch) and callable(loss), "batch and loss must be functions")
-    expect(
-        all(x is None or callable(x) for x in (validate, on_log)),
-        "validate and on_log must be functions",
-    )
+    functions = [batch, loss, *(x for x in (validate, on_log) if x is not None)]
+    expect(all(map(callable, functions)), "batch, loss, validate and on_log must be functions")
     expect(out is not None or not resume, "resume=True needs the run's folder, as out")
     expect(not is_one_of_several(), "mt.train cannot use several ranks; run it without mpiexec")
     precision.prepare(settings.precision, device)
     task = Own(batch, loss, validate, settings, model.parameters())
     plan, folder = Program(model, optimizer, task, device), None if out is None else Folder(out)
     try:
-        return loop.train(plan, folder, resume, note, on_log).rows
+        return loop.train(plan, folder, resume, on_log).rows
     except Interrupted as stop:
         with contextlib.suppress(OSError):  # standard error may be what stopped it
             note(f"{stop}; continue with resume=True" if folder else str(stop))
         raise as_python_would(stop.number) from None
     finally:
         model.zero_grad()
-
-
-def note(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
 
 
 def checked_optimizer(model: Any, optimizer: Any) -> optim.Optimizer:
@@ -111,9 +102,8 @@ class Program:
             expect(before.task == OWN_TASK, f"{folder.path} holds a run that is not mt.train's")
             check_same(fixed(vars(before.training)) | before.own, fixed(vars(settings)) | own)
         start = files.checksum(built_in.weights_of(self.model), {})
-        return Setup(
-            Run.of(self.model, settings, OWN_TASK, None, own, weights_sha256=start), self.task
-        )
+        run = Run.of(self.model, settings, OWN_TASK, None, own, weights_sha256=start)
+        return Setup(run, self.task)
 
     def build(self, setup: Setup, note: Note) -> Job:
         return Job(self.model.to(self.device), self.optimizer, self.task, self.task.settings)

@@ -61,18 +61,15 @@ class Own(Task):
                 return Whole(self.make_batch(step), began)
             except StopIteration:
                 cause = f"batch({step}) raised StopIteration, so there is no batch for step {step}"
-                raise OutOfBatches(
-                    f"{cause}; give fewer steps, or go over the data again"
-                ) from None
+                raise OutOfBatches(f"{cause}; give fewer steps, or repeat the data") from None
 
     def loss(self, model: Any, batch: Whole) -> Tensor:
         loss = self.compute_loss(model, batch.content)
         if isinstance(loss, tuple) and len(loss) == 2 and isinstance(loss[1], dict):
             loss, others = loss
             for name, x in as_numbers(others, "loss").items():
-                expect(
-                    name not in TAKEN and not name.startswith(VALID), f"the name {name!r} is taken"
-                )
+                is_taken = name in TAKEN or name.startswith(VALID)
+                expect(not is_taken, f"the name {name!r} is taken")
                 self.logged[name].append(x)
         found = f"shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
         is_scalar = isinstance(loss, Tensor) and loss.size == 1

@@ -25,11 +25,8 @@ class Recorder:
     def __init__(self, store: Memory, signals: Signals, note: Note, on_log: OnLog) -> None:
         self.store, self.signals, self.note, self.on_log = store, signals, note, on_log
         self.job, self.progress = store.job, store.progress
-        self.task, self.settings, self.leads = (
-            self.job.task,
-            self.job.settings,
-            not self.job.ranks.rank,
-        )
+        self.task, self.settings = self.job.task, self.job.settings
+        self.leads = self.job.ranks.rank == 0
         every = self.settings.valid_every or self.task.per_epoch
         self.valid_every = every if self.task.select else sys.maxsize
         self.status = ""  # for the progress bar
@@ -61,9 +58,8 @@ class Recorder:
         self.check_finite([loss])
         lr = optimizer.lr
         rate = float(lr(max(optimizer.steps, 1)) if callable(lr) else lr)
-        self.status = (
-            f"loss {loss:.3f}, rate {rate:.2e}, {tokens / seconds:,.0f} {self.task.unit}/s"
-        )
+        speed = f"{tokens / seconds:,.0f} {self.task.unit}/s"
+        self.status = f"loss {loss:.3f}, rate {rate:.2e}, {speed}"
         self.row = {"step": progress.step, "loss": loss, "lr": rate}
         self.row |= self.task.metrics(progress.step, progress.tokens)
         self.row["seconds"] = round(progress.seconds, 6)
@@ -90,10 +86,8 @@ class Recorder:
         if self.leads and self.task.select:
             self.read_losses()
             self.check_weights()
-            step = self.progress.step
-            if result := self.evaluate(
-                weights := self.store.weights_at(step), self.task.place(step)
-            ):
+            weights = self.store.weights_at(step := self.progress.step)
+            if result := self.evaluate(weights, self.task.place(step)):
                 self.latest = result
                 self.row |= metrics_of(result)
                 if step % self.valid_every == 0:

@@ -70,9 +70,8 @@ def read_text(
         tokenizer = Characters.learn(train + valid)
     train_ids = running_text.encode(train, tokenizer, "training")
     valid_ids = running_text.encode(valid, tokenizer, "validation")
-    start = (
-        tokenizer.start if tokenizer.adds_start and reading.starts_windows and context > 1 else None
-    )
+    has_start = tokenizer.adds_start and reading.starts_windows and context > 1
+    start = tokenizer.start if has_start else None
     return Language(RunningText(tokenizer, train_ids, valid_ids, context, digest, start), settings)
 
 

@@ -127,10 +127,8 @@ class Language(TextTask):
 
     @property
     def windows(self) -> int:
-        s = self.settings
-        return s.batch_sentences or max(
-            1, s.batch_tokens // (self.data.longest + (self.data.start is not None))
-        )
+        length = self.data.longest + (self.data.start is not None)
+        return self.settings.batch_sentences or max(1, self.settings.batch_tokens // length)
 
     def epoch(self, number: int) -> list[np.ndarray]:
         return self.data.epoch([self.settings.seed, 0, number, 1], self.windows)

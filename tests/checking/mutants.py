@@ -23,7 +23,7 @@ from minitransformer.support import backend
 HOMES = rules, elementwise, reductions, layer_rules, activations, losses, llama
 TARGET = layer_rules.SmoothedTarget
 WHOLE = [graph.backward, graph.newest_first, graph.pull, graph.unbroadcast, graph.for_parent]
-WHOLE += [Tensor.backward, layer_rules.through_softmax, TARGET.dense, TARGET.subtracted_from]
+WHOLE += [Tensor.backward, TARGET.dense, TARGET.subtracted_from]
 WHOLE += [backend.zero_unless, backend.scatter_add.__wrapped__]
 SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult}
 SWAPS |= {ast.Pow: ast.Mult, ast.FloorDiv: ast.Div, ast.Lt: ast.LtE, ast.Gt: ast.GtE}

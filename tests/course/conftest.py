@@ -1,6 +1,7 @@
 import pytest
 
 from minitransformer.course import grader, skeleton
+from minitransformer.data.exact_tokenizers import Pieces
 
 from ..published_models import make
 from .answers import imported
@@ -16,6 +17,6 @@ def solution(tmp_path_factory):
 @pytest.fixture
 def published(tmp_path):
     make(tmp_path / "gpt2", "gpt2")
-    tokenizer = grader.opening.published.Pieces.learn(grader.PROMPT * 9, 260)
+    tokenizer = Pieces.learn(grader.PROMPT * 9, 260)
     (tmp_path / "gpt2/tokenizer.json").write_text(tokenizer.to_json(), "utf-8")
     return tmp_path / "gpt2"

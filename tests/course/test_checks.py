@@ -57,6 +57,7 @@ weight -= lr * mean / (1 - betas[0] ** step) / (root + 1e-9)"""
     ("symbol", "body", "said", "unsaid"),
     [
         ("adam", ADAM, "eps is not 1e-9 here", "1 − β^step"),
+        ("adam", ADAM.replace("1e-9", "eps / (1 - betas[1] ** step) ** 0.5"), "before", "first"),
         ("share_among", "return chosen, lambda grad: (grad,)", "the pullback alone", "missing"),
         ("relu", "return x, lambda grad: (grad,)", "max(x, 0)", "NumPy's relu"),
         ("merge_heads", "pass", "`return` is probably missing", "Hint"),
@@ -78,6 +79,22 @@ def test_widening_float32_passes_with_a_note(solution, monkeypatch):
     answer(monkeypatch, "attention_weights", body + "return softmax_or_zeros(scores + bias)")
     assert failure(solution, 9, "attention_weights") is None
     assert "attention_weights turns float32 into float64" in Now.notes[0]
+
+
+ADDS_AT = """def pullback(grad):
+    np.add.at(zeros := np.zeros(x.shape, grad.dtype), index, grad)
+    return (zeros,)
+return x[index], pullback"""
+REDUCES = """p = np.exp(x - np.logaddexp.reduce(x, axis, keepdims=True))
+return p, lambda g: (p * (g - (p * g).sum(axis, keepdims=True)),)"""
+
+
+@pytest.mark.parametrize(("symbol", "body"), [("getitem", ADDS_AT), ("softmax", REDUCES)])
+def test_a_rule_that_a_later_chapter_cannot_use_has_a_note(solution, monkeypatch, symbol, body):
+    answer(monkeypatch, symbol, body)
+    assert failure(solution, PLACES[symbol][0], symbol) is None
+    (note,) = Now.notes
+    assert note.startswith(f"{symbol} will fail in chapters") and "does not take Tensors" in note
 
 
 def test_with_no_formulas_a_hint_gives_no_derivation(solution, monkeypatch):

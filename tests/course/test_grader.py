@@ -36,8 +36,9 @@ def test_another_solution_passes_with_no_formulas_and_runs_published_weights(
     assert "The best way" in spawn(command(*commands[-1]), text=True).stdout
 
 
-def test_a_half_finished_folder_of_the_first_release_is_graded_to_the_end(tmp_path, published):
-    zipfile.ZipFile(ROOT / "tests/saved/course-1.zip").extractall(folder := tmp_path / "work")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_half_finished_folder_of_each_release_is_graded_to_the_end(tmp_path, published, version):
+    zipfile.ZipFile(ROOT / f"tests/saved/course-{version}.zip").extractall(folder := tmp_path / "w")
     *passed, failed = grader.grade(folder, range(1, REQUIRED + 1))
     assert len(passed) == 8 and "causal_mask is not written yet" in failed.message
     assert f"Guide: {ROOT / 'docs/guide/6-attention.md'}" in failed.message  # it has no copy
@@ -46,7 +47,7 @@ def test_a_half_finished_folder_of_the_first_release_is_graded_to_the_end(tmp_pa
             skeleton.find((root / file).read_text("utf-8"), symbol)
             for root in (folder / PACKAGE, skeleton.SOURCE)
         )
-        assert ast.unparse(then.args) == ast.unparse(now.args).replace("'", "")
+        assert ast.unparse(then.args).replace("'", "") == ast.unparse(now.args).replace("'", "")
     answer_differently(folder)
     verdicts = grader.grade(folder, range(9, 14), grader.Options(model=str(published)))
     assert [verdict.passed for verdict in verdicts] == [True] * 5
@@ -133,6 +134,29 @@ def test_the_limit_counts_processor_time(tmp_path, capsys):
     assert "positive" in refusal(capsys, "course", "check", tmp_path, "--time-limit", "nan")
 
 
+def test_the_function_that_took_the_time_is_named_and_a_project_may_import_explain(tmp_path):
+    skeleton.write_solution(tmp_path)
+    right = "from minitransformer import explain\n" + (tmp_path / "bpe.py").read_text("utf-8")
+    (tmp_path / "bpe.py").write_text(right, "utf-8")
+    assert grader.run_part(tmp_path, "bpe").passed
+    slow = right.replace("    made = {", "    while len(text) > 99_999: pass\n    made = {")
+    (tmp_path / "bpe.py").write_text(slow, "utf-8")
+    verdict = grader.run_part(tmp_path, "bpe", grader.Options("encode", limit=3))
+    assert re.search(r"Work on encode(?s:.*)of them in encode(?s:.*)encode\(1 MB", verdict.message)
+
+
+def test_gradescope_has_each_result_at_once_and_code_that_waits_is_stopped(tmp_path, monkeypatch):
+    skeleton.write(tmp_path, 2)
+    results, seen = tmp_path / "results.json", tmp_path / "seen.json"
+    copies = f"shutil.copy({str(results)!r}, {str(seen)!r})"
+    edit(tmp_path, "add", f"import shutil, time\n{copies}\ntime.sleep(999)")
+    monkeypatch.setattr(grader, "GRADESCOPE", 8)
+    assert run("course", "check", tmp_path, "--gradescope", results) == 1
+    meanwhile, at_last = (json.loads(path.read_text()) for path in (seen, results))
+    assert meanwhile["score"] == at_last["score"] == 1 and "stopped" in meanwhile["output"]
+    assert "is it waiting" in at_last["tests"][1]["output"] and "output" not in at_last
+
+
 def test_the_last_stage_runs_the_students_own_code(tmp_path, published):
     skeleton.write(tmp_path / "work", len(STAGES))
     edit(tmp_path / "work", "Layer.feed_forward", "return x * 0")
@@ -146,7 +170,8 @@ def test_the_last_stage_runs_the_students_own_code(tmp_path, published):
         ("return 1 / 0", r"ZeroDivisionError(?s:.*)The call was(?s:.*)return 1 / 0"),
         ("raise SystemExit(0)", "SystemExit"),
         ("import os; os._exit(0)", "ended its process"),
-        ("import minitransformer", "ModuleNotFoundError"),
+        ("from minitransformer import explain, nn", "imports minitransformer.nn, which"),
+        ("hog = [bytearray(100 << 20) for _ in range(7)]", "MemoryError"),
         ("import pdb; pdb.set_trace()", "add --debug"),
     ],
 )

@@ -10,7 +10,7 @@ from minitransformer.course.stages import PROJECTS
 
 from .answers import failure, sections
 
-# Each answer is the solution, with some of its text replaced.
+# Each answer is the solution, with some text replaced. After "=>" is what the grader must say.
 EDIT = re.compile(r"<<<<\n(.*?)\n====\n(.*?)\n>>>>", re.DOTALL)
 ANSWERS = [(*heading.split(maxsplit=2), body) for heading, body in sections("project_answers.txt")]
 ANSWERS.append(("right", "loop:", "the solution", ""))
@@ -28,4 +28,4 @@ def test_a_program_gets_its_verdict(solution, tmp_path, monkeypatch, kind, name,
     sys.modules.pop(name, None)
     found = failure(solution, name)
     assert bool(found) == (kind == "wrong"), (why, found)
-    assert not found or found[0] in PROJECTS[name]
+    assert not found or (found[0] in PROJECTS[name] and why.partition(" => ")[2] in found[1])

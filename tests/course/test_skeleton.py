@@ -6,8 +6,10 @@ import re
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
+import minitransformer as ours
 from docs import refresh
 from minitransformer.course import skeleton
 from minitransformer.course.stages import PACKAGE, PROJECTS, STAGES, files_of, guide_for
@@ -46,22 +48,75 @@ def test_no_formulas_leaves_the_derivations_out(tmp_path):
     assert run("course", "start", tmp_path / "usual") == 0
     assert run("course", "start", tmp_path / "hard", "--no-formulas") == 0
     usual, hard = all_of(tmp_path / "usual"), all_of(tmp_path / "hard")
-    in_code = "dx = grad·yᵀ", "dW = dyᵀ·x", "dx = p·(dp", "p * (dp - ", "mean(dn·n)", "dlogits"
+    in_code = (
+        "dx = grad·yᵀ",
+        "dW = dyᵀ·x",
+        "dx = p·(dp",
+        "dn * n",
+        "p_minus_t",
+        "mean(dn·n)",
+        "dlogits",
+    )
     in_guide = r"GY^\top", r"\bar W = ", r"\bar x_j = ", r"\bar z_j = ", r"\bar Q = "
     for formula in (*in_code, "dQ = dS·K", *in_guide):
         assert formula in usual and formula not in hard, formula
+    assert "(p * grad).sum" not in usual and "top_p * totals" not in usual
 
 
-def test_the_students_guide_has_no_dead_link_and_runs_their_own_code(tmp_path, monkeypatch):
+def test_with_no_formulas_the_engine_derives_the_given_rules(tmp_path):
+    skeleton.write(tmp_path, len(STAGES), formulas=False)
+    x, ids = np.random.default_rng(0).normal(size=(3, 4)), [1, -100, 3]
+
+    def loss(mt, x):
+        F = mt.nn.functional
+        return F.cross_entropy(F.rms_norm(x, x[0]), ids, label_smoothing=0.1)
+
+    with imported(tmp_path) as theirs:
+        loss(theirs, leaf := theirs.tensor(x, requires_grad=True)).backward()
+        curvature = theirs.hessian(lambda x: loss(theirs, x))(x)
+    np.testing.assert_allclose(leaf.grad, ours.grad(lambda x: loss(ours, x))(x), atol=1e-12)
+    np.testing.assert_allclose(curvature, ours.hessian(lambda x: loss(ours, x))(x), atol=1e-12)
+
+
+def test_the_folder_mentions_no_file_and_no_name_that_it_lacks(tmp_path):
+    skeleton.write(tmp_path)
+    has = [path.as_posix() for path in tmp_path.rglob("*")] + [f"/{x}.py" for x in PROJECTS]
+    named = set(re.findall(r"[\w/-]*\w\.(?:py|md|cu|ipynb|toml)\b", all_of(tmp_path)))
+    assert not [x for x in named if not any(path.endswith("/" + x.lstrip("/")) for path in has)]
+    with imported(tmp_path) as package:
+        names = set(re.findall(r"\bmt\.(\w+)", all_of(tmp_path / "docs")))
+        assert "grad" in names and not names - set(dir(package))
+
+
+def test_only_the_solution_answers_the_written_questions(tmp_path):
+    skeleton.write_solution(tmp_path / "solution")
+    skeleton.write(tmp_path / "work")
+    assert not list((tmp_path / "work").rglob("answers.md"))
+    chapters = re.findall(
+        r"## Questions\n(.*?)\n(?:## |Next)", all_of(tmp_path / "work"), re.DOTALL
+    )
+    for text in ("".join(chapters), (tmp_path / "solution/answers.md").read_text("utf-8")):
+        assert len(re.findall(r"^[123]\. ", text, re.MULTILINE)) == 33
+
+
+def test_the_students_guide_has_no_dead_link(tmp_path):
     skeleton.write_solution(tmp_path)
     pages = sorted(tmp_path.rglob("*.md"))
     for page in pages:
         text = refresh.BLOCK.sub("", page.read_text("utf-8"))
         for target in re.findall(r"\]\((?!http)([^)#]+)", text):
             assert (page.parent / target).exists(), (page, target)
-    with imported(tmp_path) as package:
-        for page in (x for x in pages if x.parent.name == "guide" and x.name[0] != "8"):  # for time
-            assert refresh.refreshed(page, names := {}) == page.read_text("utf-8")
+
+
+def test_a_chapter_needs_only_the_stages_that_the_guide_says(tmp_path):
+    front = (ROOT / "docs/guide/README.md").read_text("utf-8")
+    rows = re.findall(r"^\| \[.*?\]\((\S+)\).* 1 to (\d+) \|$", front, re.MULTILINE)
+    assert len(rows) == 11
+    for name, last in rows:
+        skeleton.write(folder := tmp_path / name, int(last) + 1)
+        page, names = folder / "docs/guide" / name, {}
+        with imported(folder) as package:
+            assert refresh.refreshed(page, names) == page.read_text("utf-8")
             assert names["mt"] is package
 
 

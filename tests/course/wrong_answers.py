@@ -96,7 +96,7 @@ WRONG = {
     "softmax": [
         (" - x.max(axis=axis, keepdims=True)", ""),
         ("x.max(axis=axis, keepdims=True)", "x.max()"),
-        ("through_softmax(p, grad, axis)", "grad * p * (1 - p)"),
+        ("p * (grad - (p * grad).sum(axis=axis, keepdims=True))", "grad * p * (1 - p)"),
         ("exps.sum(axis=axis", "exps.sum(axis=-1"),
     ],
     "log_softmax": [
@@ -109,7 +109,7 @@ WRONG = {
     "label_smoothed_kl": [
         ("-target.entropy - ", "-"),
         ("losses.sum() / target.tokens", "losses.mean()"),
-        ("target.without_padding(p_minus_t)", "p_minus_t"),
+        ("target.without_padding(target.subtracted_from(p))", "target.subtracted_from(p)"),
         ("grad / target.tokens", "1 / target.tokens"),
     ],
     "layer_norm": [

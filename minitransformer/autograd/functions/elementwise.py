@@ -111,24 +111,14 @@ def with_no_gradient(function: Callable[..., Array]) -> Callable[..., Tensor]:
     return lambda x, *args, **kwargs: Tensor(function(raw(x), *args, **kwargs))
 
 
-OWN_RULES: tuple[str, ...] = (
-    "log1p",
-    "expm1",
-    "log2",
-    "log10",
-    "arctan",
-    "sinh",
-    "cosh",
-    "logaddexp",
-)
-OWN_RULES += ("minimum", "remainder")
+OWN_RULES = [log1p, expm1, log2, log10, arctan, sinh, cosh, logaddexp, minimum, remainder]
 OPERATORS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
     **{"matmul": np.matmul, "neg": np.negative, "abs": np.abs, "invert": np.invert},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or},
 }
-NUMPY.update({getattr(np, name): by_rule(name) for name in OWN_RULES})
+NUMPY.update({getattr(np, x.__name__): by_rule(x.__name__) for x in OWN_RULES})
 NUMPY.update({function: by_method(f"__{name}__") for name, function in OPERATORS.items()})
 NUMPY.update({getattr(np, x): by_method(x) for x in ("exp", "log", "sqrt", "sin", "cos", "tanh")})
 NUMPY.update({np.power: power, np.square: lambda x: x * x, np.tan: lambda x: x.sin() / x.cos()})

@@ -75,10 +75,7 @@ def diag(v: Tensor, k: int = 0) -> Tensor:
 def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Any norm of vectors, or the Frobenius norm of matrices."""
     axes = axes_of(x, axis)
-    if ord is not None and (len(axes), isinstance(ord, str) and ord) not in (
-        (1, False),
-        (2, "fro"),
-    ):
+    if ord is not None and (len(axes) != 2 if ord == "fro" else len(axes) != 1 or type(ord) is str):
         raise TypeError(f"ord={ord!r} over {len(axes)} axes is neither a vector norm nor Frobenius")
     wide = widen(x) if backend.is_float(x.dtype) else x.astype(np.float64)
     if ord in (None, "fro", 2):

@@ -4,18 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from . import tools
 from .rules import RANKS, ZEROS, Rule
-from .tools import (
-    checks,
-    expect,
-    expect_call,
-    expect_true,
-    listed,
-    normal,
-    note,
-    trying,
-    with_zeros,
-)
+from .tools import checks, expect, expect_call, expect_true, listed, normal, note, trying
 
 BLIND = "a query that sees no key gets zeros, as `softmax_or_zeros` gives them"
 LARGE = "these scores are far apart, so exp needs a shift, and only −∞ can hide a key"
@@ -28,14 +19,9 @@ def seeing_the_past(mt: Any) -> None:
         hint = "row i is True from column 0 to column i itself"
         mask = expect_call(mt.nn.masks.causal_mask, [length], expected, hint)
         is_boolean = isinstance(mask, np.ndarray) and mask.dtype == bool
-        expect_true(
-            is_boolean, "it must be an array of dtype bool; numbers are added to the scores"
-        )
+        expect_true(is_boolean, "it must be an array of bool, as numbers are added to the scores")
         if mask.flags.writeable:
-            mask[0, 0], hint = (
-                False,
-                "its caller changed the last mask, so make a new one each time",
-            )
+            mask[0, 0], hint = False, "its caller changed the last mask, so make a new one"
             expect_call(mt.nn.masks.causal_mask, [length], expected, hint)
 
 
@@ -45,9 +31,8 @@ def weights_of(q: np.ndarray, k: np.ndarray, array: Any = None, **band: int) -> 
     if array is not None:
         scores, visible = (scores, array) if array.dtype == bool else (scores + array, visible)
     ahead = np.arange(k.shape[-2]) - np.arange(q.shape[-2])[:, None] - band.get("offset", 0)
-    visible = (
-        visible & (ahead <= band.get("after", np.inf)) & (-ahead <= band.get("before", np.inf))
-    )
+    is_in_band = (-band.get("before", np.inf) <= ahead) & (ahead <= band.get("after", np.inf))
+    visible = visible & is_in_band
     top = np.where(visible, scores.real, -1e300).max(-1, keepdims=True)
     exps = np.where(visible, np.exp(np.where(visible, scores - top, 0)), 0)
     totals = exps.sum(-1, keepdims=True)
@@ -72,7 +57,7 @@ def cases() -> list[tuple[list[np.ndarray], dict[str, Any], str]]:
         (qkv(1, queries=3), {"before": 1}, masked),
         (qkv(1), {"array": normal((2, 3))[0]}, masked),
         (qkv(2), {"array": np.array([[True, False, True], [False] * 3])}, BLIND),
-        (with_zeros(*qkv(2)), {}, ZEROS),
+        (tools.with_zeros(*qkv(2)), {}, ZEROS),
     ]
 
 
@@ -105,7 +90,7 @@ def averaging(mt: Any) -> None:
         return weights * keep / (1 - rate) @ v
 
     slope = "dQ = dS·K/√d_k, dK = dSᵀ·Q/√d_k and dV = Pᵀ·dO, in that order"
-    rule = Rule(attention, reference, "O = P·V, with P from attention_weights", slope)
+    rule = Rule(mt, attention, reference, "O = P·V, with P from attention_weights", slope)
     for inputs, mask, hint in cases():
         rule.check(inputs, hint, mask=mask, rate=0.0)
     rule.in_float64(far_apart(300), LARGE, mask={"after": 0}, rate=0.0)
@@ -136,7 +121,5 @@ def heads_check(name: str, hint: str) -> None:
             expect(f"the gradient of {what}", leaf.grad, x, "keep all of x in the graph")
 
 
-heads_check(
-    "split_heads", "reshape to (batch, length, heads, d_k), and then move the heads forward"
-)
+heads_check("split_heads", "reshape to (batch, length, heads, d_k), then move the heads forward")
 heads_check("merge_heads", "move the heads back behind the length before you reshape")

@@ -27,9 +27,7 @@ class Counting:
         self.strides, self.tempting, self.level, self.steps = np.array(strides), tempting, level, 0
 
     def step(self, tokens: np.ndarray) -> np.ndarray:
-        hint = (
-            "give an array with a token for each sentence that you have not dropped with `select`"
-        )
+        hint = "give an array with a token for each sentence that `select` has not dropped"
         shape = getattr(tokens, "shape", "no array")
         expect("the shape given to step", shape, (len(self.strides), 1), hint)
         expect_true(tokens.dtype.kind in "iu", "the tokens given to step must be integers")

@@ -5,21 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from . import tools
 from .rules import RANKS, ZEROS, Rule, expect_tuple, summed_to
-from .tools import (
-    call,
-    checks,
-    expect,
-    expect_call,
-    expect_true,
-    formula,
-    going_on,
-    listed,
-    normal,
-    shown,
-    trying,
-    with_zeros,
-)
+from .tools import call, checks, expect, expect_true, formula, normal, trying, with_zeros
 
 BROADCAST = "the inputs are broadcast; return gradients of grad's shape, and the graph sums them"
 EXTREME = "these numbers are very large or very small, so nothing may be clipped, or padded with ε"
@@ -30,7 +18,7 @@ def elementwise(name: str, reference: Any, value: str, slope: str, *extreme: np.
     @checks(2, name)
     def check(mt: Any) -> None:
         hints = f"the value is {value}", f"{slope}, and the chain rule multiplies that by grad"
-        rule, count = Rule(getattr(mt.autograd.rules, name), reference, *hints), len(extreme)
+        rule, count = Rule(mt, getattr(mt.autograd.rules, name), reference, *hints), len(extreme)
 
         def inputs(*shapes: tuple[int, ...]) -> list[Any]:
             return [np.asarray(abs(x)) if name == "log" else x for x in normal(*shapes[:count])]
@@ -79,7 +67,7 @@ def copies_add(mt: Any) -> None:
                 shape = tuple(1 if i in stretched else n for i, n in enumerate(tail))
                 places = np.arange(np.prod(shape, dtype=int)).reshape(shape) + np.zeros(whole, int)
                 expected = np.bincount(places.ravel(), grad.ravel()).reshape(shape)
-                expect_call(mt.autograd.graph.unbroadcast, [grad, shape], expected, hint)
+                tools.expect_call(mt.autograd.graph.unbroadcast, [grad, shape], expected, hint)
 
 
 @checks(3, "reduce_sum")
@@ -88,7 +76,9 @@ def a_sum(mt: Any) -> None:
         return x.sum(axis, keepdims=True)
 
     back = "every element gets its sum's gradient, so broadcast that to x's shape"
-    rule = Rule(mt.autograd.rules.reduce_sum, reference, "sum each axis, with keepdims=True", back)
+    rule = Rule(
+        mt, mt.autograd.rules.reduce_sum, reference, "sum each axis, with keepdims=True", back
+    )
     for shape in ((2, 3), (3,), (2, 2, 2), (2, 1, 3, 2), ()):
         for axis in subsets(len(shape)):
             hint = "" if axis else "`axis` is empty, so nothing is summed"
@@ -98,21 +88,18 @@ def a_sum(mt: Any) -> None:
 
 @checks(3, "share_among")
 def ties(mt: Any) -> None:
-    rng, hint = (
-        np.random.default_rng(0),
-        formula("divide by the number of ties along all of `axis`"),
-    )
+    rng, hint = np.random.default_rng(0), formula("divide by the ties along all of `axis`")
     cases: list[Any] = [(np.array([[3, 3, 1], [0, 2, 5]]), (1,)), (np.ones((2, 300)), (1,))]
     for shape in ((3, 3), (4,), (3, 2, 3), (2, 3, 1, 2), ()):
         cases += [(rng.integers(0, 3, shape), axis) for axis in subsets(len(shape))]
     for x, axis in cases:
         chosen = np.asarray(x == x.max(axis, keepdims=True))
-        what = trying(f"share_among({listed(chosen, axis)})", chosen)
+        what = trying(f"share_among({tools.listed(chosen, axis)})", chosen)
         pullback = mt.autograd.rules.share_among(given := chosen.copy(), axis)
         expect_true(callable(pullback), "it must return the pullback alone, which is a function")
         counts = chosen.sum(axis, keepdims=True)
         for grad in normal(counts.shape, counts.shape):
-            back = going_on(f"{what}, with grad = {shown(grad)}", chosen, grad)
+            back = tools.going_on(f"{what}, with grad = {tools.shown(grad)}", chosen, grad)
             expect_tuple(shares := pullback(handed := grad.copy()), 1)
             expect(back, summed_to(shares[0], x.shape), np.asarray(chosen * grad / counts), hint)
             is_same = (handed == grad).all() and (given == chosen).all()
@@ -122,7 +109,7 @@ def ties(mt: Any) -> None:
 @checks(3, "transpose")
 def moving_axes(mt: Any) -> None:
     hints = "the value is x.transpose(axes)", "the way back is the inverse order, np.argsort(axes)"
-    rule = Rule(mt.autograd.rules.transpose, lambda x, axes: x.transpose(axes), *hints)
+    rule = Rule(mt, mt.autograd.rules.transpose, lambda x, axes: x.transpose(axes), *hints)
     for shape in ((2, 2, 2), (2, 3), (3,), (2, 1, 3, 2), ()):
         for axes in itertools.permutations(range(len(shape))):
             rule.check(normal(shape), axes=axes)
@@ -131,7 +118,7 @@ def moving_axes(mt: Any) -> None:
 @checks(4, "matmul")
 def products(mt: Any) -> None:
     hints = "the value is x @ y", "dx = grad·yᵀ, and dy = xᵀ·grad"
-    rule = Rule(mt.autograd.rules.matmul, np.matmul, *hints)
+    rule = Rule(mt, mt.autograd.rules.matmul, np.matmul, *hints)
     for shapes in (((2, 2), (2, 2)), ((2, 3), (3, 4)), ((1, 3), (3, 1)), ((2, 1), (1, 3))):
         rule.check(normal(*shapes))
     rule.check(with_zeros(*normal((2, 3), (3, 2))), ZEROS)
@@ -147,7 +134,7 @@ def products(mt: Any) -> None:
 @checks(4, "getitem")
 def indexing(mt: Any) -> None:
     hints = "the value is x[index]", "each element's gradient goes back to where it came from"
-    rule = Rule(mt.autograd.rules.getitem, lambda x, index: x[index], *hints)
+    rule = Rule(mt, mt.autograd.rules.getitem, lambda x, index: x[index], *hints)
     (x,), at, whole = normal((3, 2, 2)), np.array, slice(None)
     plain = (slice(1, None), 0), (-1, 1, 0), (slice(None, None, -2),), (..., None, 1), ()
     for index in (*plain, (x > 0,), (whole, at([True, False])), (at([2, 0]),)):
@@ -168,16 +155,13 @@ def a_difference(mt: Any) -> None:
 
         x, step = mt.tensor(data := np.array(data, float)), np.zeros(np.shape(data))
         step[element] = eps
-        what = (
-            f"{'x³ + (Σx)²' if cubed else 'x itself'} at {listed(data, element=element, eps=eps)}"
-        )
+        name = "x³ + (Σx)²" if cubed else "x itself"
+        what = f"{name} at {tools.listed(data, element=element, eps=eps)}"
         x.data = data.copy("K")
         trying(what, data)
         yours = mt.autograd.gradcheck.slope(lambda: mt.Tensor(f(x.data)), x, element, eps)
         expect(what, yours, np.asarray((f(data + step) - f(data - step)) / (2 * eps)), hint)
-        advice = (
-            "save the element and assign it back, since adding and subtracting ε would round it"
-        )
+        advice = "save the element and assign it back, since adding and subtracting ε rounds it"
         expect(f"x after {what}", x.data.tolist(), data.tolist(), advice)
 
     hint = "move the element by ε to each side, and divide by the whole distance, 2ε"
@@ -225,4 +209,4 @@ def tolerances(mt: Any) -> None:
         *((1.0, x, usual, False, finite) for x in (np.nan, np.inf, -np.inf)),
         *((x, x, usual, False, finite) for x in (np.nan, np.inf)),
     ):
-        expect_call(mt.autograd.gradcheck.agree, [analytic, numeric, *limits], expected, hint)
+        tools.expect_call(mt.autograd.gradcheck.agree, [analytic, numeric, *limits], expected, hint)

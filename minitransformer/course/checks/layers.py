@@ -4,19 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from . import tools
 from .rules import RANKS, ZEROS, Rule
-from .tools import (
-    call,
-    checks,
-    expect,
-    expect_true,
-    formula,
-    listed,
-    normal,
-    part_of,
-    trying,
-    with_zeros,
-)
+from .tools import call, checks, expect, expect_true, formula, listed, normal, trying, with_zeros
 
 HUGE = "subtract the maximum along the axis before exp, and take no log of a probability"
 
@@ -41,7 +31,7 @@ def a_linear_layer(mt: Any) -> None:
         return x @ weight.T + (0 if bias is None else bias)
 
     hints = "y = x·Wᵀ + b", "dx = dy·W, dW = dyᵀ·x and db = Σ dy"
-    rule = Rule(mt.nn.rules.linear, reference, *hints)
+    rule = Rule(mt, mt.nn.rules.linear, reference, *hints)
     for shape in ((2, 2), (1, 3), (2, 2, 3), (3,), (2, 1, 2, 3), (2, 1)):
         for outputs in (2, 1):
             x, weight, bias = normal(shape, (outputs, shape[-1]), (outputs,))
@@ -118,7 +108,7 @@ def softmax_check(name: str, reference: Any, slope: str) -> None:
     @checks(7, name)
     def check(mt: Any) -> None:
         hints = "sum along `axis`, with keepdims=True", f"{slope}, summing along `axis`"
-        rule = Rule(getattr(mt.nn.rules, name), reference, *hints)
+        rule = Rule(mt, getattr(mt.nn.rules, name), reference, *hints)
         for shape in ((3, 3), (3,), (2, 3, 2), (2, 1, 2, 3)):
             for axis in (-1, *range(len(shape)), -len(shape)):
                 rule.check(normal(shape), "" if len(shape) == 2 else RANKS, axis=axis)
@@ -137,7 +127,7 @@ softmax_check("log_softmax", log_probabilities, "dx = dy − p·Σ dy")
 @checks(7, "label_smoothed_kl")
 def the_loss(mt: Any) -> None:
     def label_smoothed_kl(logits: Any, *, ids: Any, smoothing: float, pad_id: Any) -> Any:
-        kind = part_of(mt, "SmoothedTarget")
+        kind = tools.part_of(mt, "SmoothedTarget")
         target = kind(np.array(ids), logits.shape[1], smoothing, pad_id)
         return mt.nn.rules.label_smoothed_kl(logits, target=target)
 
@@ -153,7 +143,7 @@ def the_loss(mt: Any) -> None:
         "divide the sum by target.tokens",
         "it is p − t, zero for padding, times grad / target.tokens",
     )
-    rule = Rule(label_smoothed_kl, reference, *hints)
+    rule = Rule(mt, label_smoothed_kl, reference, *hints)
     for ids, smoothing, pad_id, hint in (
         ([2, 3, 0], 0.2, 0, ""),
         ([0, 3, 0, 3], 0.1, 0, ""),
@@ -175,7 +165,7 @@ def normalising(mt: Any) -> None:
         "along the last axis, divide by √(variance + eps), where the variance divides by d",
         "dx has three terms, in which dn = dy·w; dw = dy·n, and db = dy",
     )
-    rule = Rule(mt.nn.rules.layer_norm, normalised, *hints)
+    rule = Rule(mt, mt.nn.rules.layer_norm, normalised, *hints)
     for shape in ((2, 3), (3, 3), (2, 1), (2, 2, 4), (3,), (2, 1, 2, 3)):
         rule.check(normal(shape, shape[-1:], shape[-1:]), "" if len(shape) == 2 else RANKS, eps=0.1)
     x, *rest = normal((2, 4), (4,), (4,))
@@ -192,7 +182,7 @@ def dropping_out(mt: Any) -> None:
         return x * mt.support.streams.keep_mask(seed, rate, x.shape, "cpu") / (1 - rate)
 
     hints = "use keep_mask with the seed, and divide by 1 − rate", "use the same mask and scale"
-    rule = Rule(mt.nn.rules.dropout, reference, *hints)
+    rule = Rule(mt, mt.nn.rules.dropout, reference, *hints)
     for rate, seed in ((0.25, 1), (0.5, 2), (0.0, 0), (0.9, 2**62 + 1), (0.01, 0)):
         for shape in ((2, 6), (12,), (2, 2, 2, 3), ()):
             rule.check(normal(shape), "" if len(shape) == 2 else RANKS, rate=rate, seed=seed)

@@ -108,9 +108,7 @@ def network_case(mt: Any, kind: Any, training: bool, rate: float) -> None:
         linear.register_forward_hook(lambda *call: calls.append(call))
     layer.feed_forward(x)
     if len(calls) < 2:
-        note(
-            "feed_forward should call `self.linear1` and `self.linear2`, or their hooks never run."
-        )
+        note("feed_forward should call `self.linear1` and `self.linear2`, so that their hooks run.")
 
 
 @checks(10, "Layer.feed_forward")
@@ -160,21 +158,17 @@ layer_check("Decoder")
 
 @checks(11, "adam")
 def adams_steps(mt: Any) -> None:
-    bias = "divide each average by its 1 − β^step, and add eps outside the root"
-    for shape, first, options, hint in (
-        ((1,), 2, {"scale": 0.5, "lr": 0.1, "betas": (0.5, 0.8), "eps": 1e-9}, bias),
-        ((2,), 1, {"scale": 1.0, "lr": 0.1, "betas": (0.9, 0.98), "eps": 1e-9}, bias),
-        ((2,), 1, {"scale": 1.0, "lr": 1.0, "betas": (0.5, 0.8), "eps": 0.2}, ""),
-        (
-            (2, 1, 2),
-            1500,
-            {"scale": np.array(0.5), "lr": 1.0, "betas": (0.9, 0.999), "eps": 1e-9},
-            bias,
-        ),
-        ((2,), 1, {"scale": 1.0, "lr": 0.0, "betas": (0.9, 0.98), "eps": 1e-9}, bias),
-        ((), 1, {"scale": 1.0, "lr": 0.1, "betas": (0.0, 0.9), "eps": 1e-9}, bias),
+    order = "first divide each average by its 1 − β^step, then take the root, and only then add eps"
+    for shape, first, scale, lr, betas, eps in (
+        ((1,), 2, 0.5, 0.1, (0.5, 0.8), 1e-9),
+        ((2,), 1, 1.0, 0.1, (0.9, 0.98), 1e-9),
+        ((2,), 1, 1.0, 1.0, (0.5, 0.8), 0.2),
+        ((2, 1, 2), 1500, np.array(0.5), 1.0, (0.9, 0.999), 1e-9),
+        ((2,), 1, 1.0, 0.0, (0.9, 0.98), 1e-9),
+        ((), 1, 1.0, 0.1, (0.0, 0.9), 1e-9),
     ):
-        hint = hint or "eps is not 1e-9 here; add the argument to the root of the corrected square"
+        options = {"scale": scale, "lr": lr, "betas": betas, "eps": eps}
+        hint = order if eps == 1e-9 else "eps is not 1e-9 here, so use the argument"
         for grads in (gradients(shape), gradients(shape)[2:3], gradients(shape)[4:]):
             state = [*normal(shape), np.zeros(shape), np.zeros(shape)]
             for step, grad in enumerate(grads, first):
@@ -185,13 +179,15 @@ def adam_step(mt: Any, grad: Any, state: list[Any], o: dict[str, Any], hint: str
     weight, mean, square = state
     g, (beta1, beta2) = grad * o["scale"], o["betas"]
     m, v = beta1 * mean + (1 - beta1) * g, beta2 * square + (1 - beta2) * g * g
-    root = np.sqrt(v / (1 - beta2 ** o["step"]))
-    w = weight - o["lr"] * m / (1 - beta1 ** o["step"]) / (root + o["eps"])
+    move, correction = o["lr"] * m / (1 - beta1 ** o["step"]), (1 - beta2 ** o["step"]) ** 0.5
+    w, early = (weight - move / ((v**0.5 + x * o["eps"]) / correction) for x in (correction, 1))
     what = trying(f"adam({listed(weight, grad, mean, square, **o)})", weight)
     mt.optim.rules.adam(weight, handed := grad.copy(), mean, square, **o)
     expect(f"grad after {what}", handed, grad, "leave the gradient as it was")
     expect(f"mean after {what}", mean, np.asarray(m), "in place, β₁·mean + (1 − β₁)·grad·scale")
     expect(f"square after {what}", square, np.asarray(v), "in place, with β₂ and (grad·scale)²")
+    if np.allclose(weight, early, rtol=1e-12, atol=0):
+        hint = "your eps is added before the bias correction, which then scales it; add it after"
     expect(f"weight after {what}", weight, np.asarray(w), f"in place; {hint}")
 
 

@@ -1,23 +1,14 @@
 """Checking a rule against a plain function of ours, which has no pullback to give away."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .tools import (
-    expect,
-    expect_true,
-    formula,
-    going_on,
-    listed,
-    normal,
-    note,
-    shown,
-    trying,
-    with_zeros,
-)
+from . import tools
+from .tools import expect, expect_true, formula, going_on, listed, normal, note, shown, trying
 
 RANKS = "this input has another number of axes than the first ones, as the model's will"
 ZEROS = "this input has zeros, so nothing can be recovered by dividing, or by comparing with 0"
@@ -30,6 +21,7 @@ SINGLE = "the same numbers passed in float64, but float32 overflows sooner and r
 class Rule:
     """The student's `rule` must give the values of `reference`, and their gradients."""
 
+    mt: Any
     rule: Any
     reference: Callable[..., Any]  # it must take complex numbers: see `jacobian`
     value: str  # the hint for a wrong value
@@ -45,11 +37,22 @@ class Rule:
                 f"{self.rule.__name__} turns float32 into float64, which slows the whole model. "
                 "A NumPy scalar such as np.sqrt(d) does that, and math.sqrt(d) does not."
             )
+        self.try_on_tensors(inputs, options)
+
+    def try_on_tensors(self, inputs: list[Any], options: dict[str, Any]) -> None:
+        tensors = [x if x is None else self.mt.tensor(x, requires_grad=True) for x in inputs]
+        with contextlib.suppress(Exception):  # it may call an op of a later stage
+            try:
+                value, pullback = self.rule(*tensors, **options)
+                pullback(self.mt.tensor(np.ones(value.shape), requires_grad=True))
+            except (TypeError, AttributeError) as error:
+                cause = "will fail in chapters 5 and 11, which give it Tensors"
+                note(f"{self.rule.__name__} {cause} ({error.__cause__ or error}).")
 
     def in_float64(self, inputs: list[Any], hint: str, small: bool = False, **options: Any) -> Any:
         value = np.asarray(self.reference(*inputs, **options))
         first, second = normal(value.shape, value.shape, seed=99)
-        upstreams = [first, *with_zeros(100 * second)]
+        upstreams = [first, *tools.with_zeros(100 * second)]
         slopes = [self.jacobian(inputs, i, options) for i in range(len(inputs))]
         wanted = [(u, [x if x is None else x @ u.ravel() for x in slopes]) for u in upstreams]
         self.compare(converted(inputs), options, (value, wanted), hint, small=small)

@@ -1,5 +1,6 @@
 """One stage or project, in the process that grader.py starts for it."""
 
+import builtins
 import contextlib
 import importlib
 import json
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from . import attention, decoding, engine, layers, model, projects, walk  # noqa
 from .tools import CHECKS, Now, Wrong, is_same, note
 
 PACKAGE = "mytransformer"
-MOST_MEMORY = 8 << 30  # bytes, so that a loop which grows a list cannot take the machine with it
+MOST_MEMORY = 600 << 20  # bytes. With the grader itself, that fits in Gradescope's 768 MB
 
 
 def load(folder: Path) -> Any:
@@ -61,6 +63,10 @@ def lines_of(frames: list[traceback.FrameSummary]) -> str:
     return "".join(traceback.format_list(frames[:1] + frames[1:][-3:])).rstrip()
 
 
+def last_call() -> str:
+    return f"\nThe call was {Now.call}." if Now.call else ""
+
+
 def explained(error: BaseException, folder: Path) -> str:
     frames = theirs(traceback.extract_tb(error.__traceback__), folder)
     while error.__cause__:  # the engine adds an op's name and shapes to an error from inside it
@@ -75,27 +81,29 @@ def explained(error: BaseException, folder: Path) -> str:
     if type(error).__name__ == "BdbQuit":
         return "It started a debugger. To use one, add --debug."
     problem = f"{type(error).__name__}: {error}"
-    call = f"\nThe call was {Now.call}." if Now.call else ""
     if not frames:
-        return f"The grader could not call it, or use what it returned ({problem}).{call}"
-    return f"It raised {problem}{call}\n{lines_of(frames)}"
+        return f"The grader could not call it, or use what it returned ({problem}).{last_call()}"
+    return f"It raised {problem}{last_call()}\n{lines_of(frames)}"
 
 
 def report(scratch: Path, **result: Any) -> None:
-    (scratch / "result").write_text(
-        json.dumps({"function": Now.function, "notes": Now.notes, **result})
-    )
+    result = {"function": Now.function, "notes": Now.notes} | result
+    (scratch / "result").write_text(json.dumps(result))
 
 
 def watch(limit: float, folder: Path, scratch: Path) -> None:
     """Processor time, unlike the clock's, is the same on a busy machine."""
-    began = time.process_time()
-    while time.process_time() - began < limit:
+    spent, began = defaultdict[str, float](float), time.process_time()
+    while (total := sum(spent.values())) < limit:
         time.sleep(0.1)
-    stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
-    failure = f"Stopped after {limit:g} seconds of processor time: is there an endless loop? "
-    failure += f"If it is only slow, raise --time-limit.\n{lines_of(theirs(stack, folder))}"
-    report(scratch, failure=failure.rstrip())
+        spent[Now.function] += time.process_time() - began - total
+    slowest = max(spent, key=spent.__getitem__)
+    failure = f"Stopped after {limit:g} seconds of processor time, {spent[slowest]:.0f} of them in "
+    failure += f"{slowest or 'your code'}. It is too slow, or has an endless loop."
+    if slowest == Now.function:
+        stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+        failure += f"{last_call()}\n{lines_of(theirs(stack, folder))}"
+    report(scratch, function=slowest, failure=failure.rstrip())
     os._exit(1)
 
 
@@ -117,11 +125,29 @@ def confine(limit: float, folder: Path, scratch: Path, limits_memory: bool) -> N
     Now.forget_prints = forget_prints
 
 
+def lend_only_explain(folder: Path) -> None:
+    """It looks at a student's Tensors. The rest of the library is the answer to each stage."""
+    usual = builtins.__import__
+
+    def checked(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        is_theirs = Path((globals or {}).get("__file__") or "").is_relative_to(folder)
+        if is_theirs and name.partition(".")[0] == "minitransformer":
+            for wanted in [f"{name}.{x}" for x in fromlist or ()] or [name]:
+                if not wanted.startswith("minitransformer.explain"):
+                    raise Wrong(f"It imports {wanted}, which is the library's. Use {PACKAGE}.")
+        return usual(name, globals, locals, fromlist, level)
+
+    builtins.__import__ = checked
+    sys.path.append(str(Path(__file__).parents[3]))
+
+
 def main() -> None:
     scratch = Path(sys.argv[1])
     job = json.loads((scratch / "job").read_bytes())
     folder, part, package = Path(job["folder"]), job["part"], None
-    sys.modules["minitransformer"] = None  # type: ignore[assignment]
+    lend_only_explain(folder)
     sys.pycache_prefix = str(scratch)  # or a stale .pyc could stand in for a quick edit
     np.seterr(all="ignore")
     if not job["debug"]:

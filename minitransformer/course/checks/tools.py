@@ -36,7 +36,7 @@ def checks(part: int | str, function: str) -> Callable[[Check], Check]:
 
 def note(text: str) -> None:
     """Advice that does not fail the stage."""
-    Now.notes = tuple(dict.fromkeys([*Now.notes, text]))
+    Now.notes = tuple({x[:40]: x for x in (*Now.notes, text)}.values())  # one of each kind
 
 
 def formula(hint: str) -> str:

@@ -139,9 +139,7 @@ def the_gradients(mt: Any) -> None:
         found = walk(mt, "a tangled graph", nodes[-1])
         expected = np.array([totals[x] for x in ancestors(nodes)[::-1] if not x.parents])
         expect("the leaves of a tangled graph", list(found.values()), expected, hint)
-        expect_true(
-            max(x.runs for x in nodes) == 1, "a pullback ran twice; wait for all its shares"
-        )
+        expect_true(max(x.runs for x in nodes) == 1, "a pullback ran twice; wait for all shares")
 
     row, hint = np.array([1.0, 0, 2]), "`pull` gives each share its parent's shape, so call it"
     root = node(mt, "c", v := node(mt, "v", like=row), a, v, like=row)

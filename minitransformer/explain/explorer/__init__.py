@@ -41,12 +41,9 @@ def explore(  # type: ignore[misc]
             raise InputError('give the model one text to read, as in explore(loaded, "Ein Hund")')
         return Page("model", model.record(subject.model, reading_of(subject, text), subject.name))
     if isinstance(subject, LanguageModel | Transformer):
-        if (ids := names if ids is None else ids) is None or not (
-            labels is None or callable(labels)
-        ):
-            raise InputError(
-                "give the model its ids, and as labels a function from an id to its text"
-            )
+        ids = names if ids is None else ids
+        if ids is None or not (labels is None or callable(labels)):
+            raise InputError("give the model its ids, and as labels a function from an id to text")
         return Page("model", model.record(subject, reading_of_ids(subject, ids, labels)))
     if is_a(subject, "Module") or not (is_tensor(subject) or callable(subject)):
         wanted = "a function that returns a loss, a Tensor, a LanguageModel or a Transformer"
@@ -54,21 +51,16 @@ def explore(  # type: ignore[misc]
     if text is not None or not isinstance(names, Mapping | None):
         raise InputError('a backward pass takes no text, but names, as in explore(f, {"x": x})')
     caller = sys._getframe(1)
-    return backward_page(
-        subject, names or {}, {**caller.f_locals, **caller.f_globals, **caller.f_locals}
-    )
+    variables = {**caller.f_locals, **caller.f_globals, **caller.f_locals}  # locals come first
+    return backward_page(subject, {str(k): x for k, x in (names or {}).items()}, variables)
 
 
-def backward_page(subject: Any, names: Mapping[str, Any], variables: dict[str, Any]) -> Page:
+def backward_page(subject: Any, names: dict[str, Any], variables: dict[str, Any]) -> Page:
     for name, x in names.items():
         if not (is_tensor(x) or is_a(x, "Module")):
-            raise InputError(
-                f"names[{name!r}] must be a Tensor or a Module, not {type(x).__name__}"
-            )
+            raise InputError(f"names[{name!r}] must be a Tensor or a Module, not {x!r:.40}")
     recording = Recording()
     loss = subject if is_tensor(subject) else recording.run(subject)
     known = sorted(variables.items(), key=lambda x: x[0] not in recording.mentioned)
     known += recording.variables.values()
-    return Page(
-        "backward", backward.record(loss, Names({str(k): x for k, x in names.items()}, known))
-    )
+    return Page("backward", backward.record(loss, Names(names, known)))

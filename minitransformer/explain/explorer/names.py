@@ -51,9 +51,8 @@ def held(name: str, x: Any, depth: int) -> Iterator[tuple[str, Any]]:
     elif issubclass(type(x), list | tuple):
         items = ((f"{name}[{i}]", item) for i, item in enumerate(x))
     elif type(x).__module__ != "builtins" and type(x).__dictoffset__:
-        items = (
-            (f"{name}.{key}", item) for key, item in object.__getattribute__(x, "__dict__").items()
-        )
+        attributes = object.__getattribute__(x, "__dict__")  # so that none of its code runs
+        items = ((f"{name}.{key}", item) for key, item in attributes.items())
     else:
         return
     for path, item in list(itertools.islice(items, MOST_ITEMS)):

@@ -1,5 +1,6 @@
 """Project bpe, against a slow and plain encoder."""
 
+import functools
 import re
 from collections import Counter
 from itertools import pairwise
@@ -39,6 +40,7 @@ class Words:
         return [min(counts, key=lambda pair: (-counts[pair], pair))] if counts else []
 
 
+@functools.cache
 def learnt(text: str, count: int) -> Merges:
     words = Words(text)
     for _ in range(count):
@@ -126,8 +128,17 @@ def learning_from_a_megabyte(_: Any, bpe: Any) -> None:
     for i in (*range(10), *range(19, 500, 20)):  # all of them would take as long as the student
         words.apply(merges[len(words.merges) : i])
         expect(f"merge {i} of {what}", merges[i], words.commonest()[0], f"use all the text; {TIES}")
-    if hasattr(bpe, "encode") and hasattr(bpe, "decode"):
-        trying("encoding 1 MB of English with those merges, and decoding it")
-        ids = list(bpe.encode(text, merges))
-        expect_true(ids == encoded(text, merges), "encode's tokens are wrong for so long a text")
-        expect_true(bpe.decode(ids, merges) == text, "decode does not give the text back")
+
+
+@checks("bpe", "encode")
+def encoding_a_megabyte(_: Any, bpe: Any) -> None:
+    text, merges = a_megabyte(), learnt(english()[:4000], 500)
+    trying("encode(1 MB of English, 500 merges)")
+    expect_true(list(bpe.encode(text, [*merges])) == encoded(text, merges), "its tokens are wrong")
+
+
+@checks("bpe", "decode")
+def decoding_a_megabyte(_: Any, bpe: Any) -> None:
+    ids = encoded(a_megabyte(), merges := learnt(english()[:4000], 500))
+    trying("decode(the tokens of 1 MB of English, 500 merges)")
+    expect_true(bpe.decode(ids, [*merges]) == a_megabyte(), "it does not give the text back")

@@ -13,9 +13,19 @@ Weights = dict[str, np.ndarray]
 
 # vocab_size, context, d_model, heads and layers
 SIZES = (7, 5, 4, 1, 1), (7, 6, 12, 3, 2), (30, 40, 8, 4, 11)
+# Weights of 0 turn parts of the model off, so that a wrong value points at one that is left.
+ONLY_V = np.repeat([0, 0, 1], SIZES[1][2])
+PARTS: list[tuple[dict[str, Any], str, str]] = [
+    ({"out": 0, "down": 0}, "blocks add nothing", "check the positions, and the last norm's ε"),
+    ({"out": 0}, "attention adds nothing", "add down(gelu_tanh(up(norm2(x)))), with that GELU"),
+    ({"down": 0, "qkv": ONLY_V}, "q and k are 0", "v is the last third of qkv(norm1(x))"),
+    ({"down": 0}, "blocks only attend", "q comes before k, and scores are divided by √(d / heads)"),
+    ({"qkv": 1000}, "scores are huge", "only −∞, or a boolean mask, can hide a key"),
+]
 
 
-def some_weights(vocab_size: int, context: int, d: int, _: int, layers: int) -> Weights:
+def some_weights(vocab_size: int, context: int, d: int, _: int, layers: int, **by: Any) -> Weights:
+    """`by` multiplies the weights of the layers that it names."""
     block = {"norm1": (d,), "qkv": (3 * d, d), "out": (d, d), "norm2": (d,)}
     block |= {"up": (4 * d, d), "down": (d, 4 * d)}
     shapes = {f"blocks.{i}.{name}": shape for i in range(layers) for name, shape in block.items()}
@@ -29,6 +39,7 @@ def some_weights(vocab_size: int, context: int, d: int, _: int, layers: int) -> 
         if not is_table:
             weights[f"{name}.bias"] = rng.normal(0, 0.3, shape[0])
     weights["norm.weight"] *= 25  # and yet logits that differ
+    weights = {name: (x.T * by.get(name.split(".")[-2], 1)).T for name, x in weights.items()}
     return {name: x.astype(np.float32) for name, x in weights.items()}
 
 
@@ -56,11 +67,9 @@ def reference(weights: Weights, heads: int, ids: Any, cache: Any = None) -> tupl
     return layer("norm", x) @ weights["tokens.weight"].T, kept
 
 
-def made(mt: Any, gpt: Any, sizes: tuple[int, ...], **factors: float) -> tuple[Any, Weights]:
-    """`factors` multiply the weights of the layers that they name."""
+def made(mt: Any, gpt: Any, sizes: tuple[int, ...], **factors: Any) -> tuple[Any, Weights]:
     trying(f"GPT{sizes}")
-    model, weights = gpt.GPT(*sizes), some_weights(*sizes)
-    weights = {name: x * factors.get(name.split(".")[-2], 1) for name, x in weights.items()}
+    model, weights = gpt.GPT(*sizes), some_weights(*sizes, **factors)
     expect_true(isinstance(model, mt.nn.Module), "it must be a subclass of nn.Module")
     count = sum(x.size for x in model.parameters() if x.requires_grad)
     hint = "it has the table's weights and no others, each a Parameter; the last layer is tied"
@@ -87,10 +96,7 @@ def is_causal(mt: Any, gpt: Any) -> None:
     before = logits_of(model, SIZES[1], ids).numpy()
     for place in range(5, 0, -1):
         ids[0, place] += 1
-        after, what = (
-            logits_of(model, SIZES[1], ids).numpy(),
-            f"when token {place} of row 0 changes",
-        )
+        after, what = logits_of(model, SIZES[1], ids).numpy(), f"when row 0's token {place} changes"
         hint = "each position may attend only to itself and to those before it"
         expect(f"earlier logits {what}", after[0, :place], before[0, :place], hint, 1e-4)
         expect(f"row 1's logits {what}", after[1], before[1], "keep the rows apart", 1e-4)
@@ -98,8 +104,13 @@ def is_causal(mt: Any, gpt: Any) -> None:
 
 @checks("gpt", "GPT")
 def has_the_logits(mt: Any, gpt: Any) -> None:
-    hint = "follow the specification line by line: pre-norm, the order of q, k and v, the heads, "
-    hint += "√d_k, gelu_tanh, ε and the last norm"
+    ids = np.array([[1, 5, 0, 3, 3, 6]])
+    for factors, what, hint in PARTS:
+        model, weights = made(mt, gpt, SIZES[1], **factors)
+        logits, expected = logits_of(model, SIZES[1], ids), reference(weights, SIZES[1][3], ids)[0]
+        expect(f"the logits of a GPT whose {what}", logits, expected, hint, 1e-4)
+
+    hint = "each part was right alone, so check their order, and other sizes and numbers of blocks"
     for sizes in SIZES:
         (model, weights), rng = made(mt, gpt, sizes), np.random.default_rng(0)
         for shape in ((1, 1), (2, 3), (3, sizes[1]), (3, 3)):
@@ -107,15 +118,6 @@ def has_the_logits(mt: Any, gpt: Any) -> None:
             logits = logits_of(model.train(shape[0] > 2), sizes, ids)
             what = f"the logits of GPT{sizes}, for ids of shape {shape}"
             expect(what, logits, reference(weights, sizes[3], ids)[0], hint, 1e-4)
-
-    ids = np.array([[1, 5, 0, 3, 3, 6]])
-    for factors, what, hint in (
-        ({"qkv": 1000}, "whose scores are huge", "only −∞, or a boolean mask, can hide a key"),
-        ({"out": 0, "down": 0}, "whose blocks add nothing", "the last norm's ε is 1e-5 too"),
-    ):
-        model, weights = made(mt, gpt, SIZES[1], **factors)
-        expected = reference(weights, SIZES[1][3], ids)[0]
-        expect(f"the logits of a GPT {what}", logits_of(model, SIZES[1], ids), expected, hint, 1e-3)
 
 
 @checks("gpt", "GPT")

@@ -101,9 +101,7 @@ def an_epoch(_: Any, loop: Any) -> None:
     first, again, other = (epoch(unrelated(200), 8, np.random.default_rng(x)) for x in (1, 1, 2))
     expect_true(first == again, "the same seed gave other batches; shuffle with `rng`")
     groups = [sorted(sorted(batch[0]) for batch in x) for x in (first, other)]
-    expect_true(
-        groups[0] != groups[1], "another seed put the same pairs together; shuffle the pairs"
-    )
+    expect_true(groups[0] != groups[1], "another seed gave the same batches; shuffle the pairs")
 
 
 @checks("loop", "validate")
@@ -114,10 +112,7 @@ def the_validation_loss(mt: Any, loop: Any) -> None:
     for pairs, hint in (
         (unrelated(1), "it is the cross-entropy, with no smoothing or dropout, and the end counts"),
         (unrelated(5), "padding does not count, and every other token counts equally"),
-        (
-            unrelated(30) * 70 + [([4], [5] * 12)] * 50,
-            "weight each batch's loss by its number of tokens",
-        ),
+        (unrelated(30) * 70 + [([4], [5] * 12)] * 50, "weight each batch's loss by its tokens"),
     ):
         expected = loss_of(mt, model, pairs)
         for training in (True, False):
@@ -145,12 +140,17 @@ def the_search(mt: Any, loop: Any) -> None:
 
 def trained(mt: Any, loop: Any, model: Any, pairs: Pairs, held_out: Pairs, steps: int) -> Any:
     """Watches which updates `train` makes, and from what."""
-    kind, modes, updates, given = type(model), [], set(), copy.deepcopy([pairs, held_out])
+    kind, given = type(model), copy.deepcopy([pairs, held_out])
+    batches, modes, weights, validated = list[bytes](), [], [], dict[int, bytes]()
 
     def encode(self: Any, src: Any) -> Any:
-        if not np.any(src == HELD_OUT):
+        now = self.decoder.layers[0].linear1.weight.data.tobytes()
+        if np.any(src == HELD_OUT):
+            validated[len(batches)] = now
+        else:
+            batches.append(np.array(src).tobytes())
             modes.append(all(x.training for x in self.modules()))
-            updates.add(self.decoder.layers[0].linear1.weight.data.tobytes())
+            weights.append(now)
         return kind.encode(self, src)
 
     what = trying(f"train on {len(pairs)} pairs, for {steps} steps")
@@ -159,10 +159,16 @@ def trained(mt: Any, loop: Any, model: Any, pairs: Pairs, held_out: Pairs, steps
     del model.encode
     expect_true(is_same(given, [pairs, held_out]), "it changed the pairs that it was given")
     expect_true(all(modes), "dropout was off for a training batch; call model.train()")
-    fits = len(modes) == steps and len(updates) > steps * 0.9  # a rate of 0 changes nothing
+    fits = len(modes) == steps and len(set(weights)) > steps * 0.9  # a rate of 0 changes nothing
     expect_true(fits, f"it read {len(modes)} batches of `pairs`, and must update on {steps}")
+    repeats = any(batches[period:] == batches[:-period] for period in range(1, steps // 2 + 1))
+    expect_true(not repeats, "every epoch had the same batches; shuffle again for each")
     hint = "validate after every 100th update and after the last, but only once for each"
-    expect(f"the number of losses from {what}", len(losses or []), -(-steps // 100), hint)
+    expected = [*range(100, steps, 100), steps]
+    expect("the batches that were read before each validation", [*validated], expected, hint)
+    is_updated = all(validated[step] == weights[step] for step in expected[:-1])
+    expect_true(is_updated, "it validated before the 100th update, and not after it")
+    expect(f"the number of losses from {what}", len(losses or []), len(expected), hint)
     expect(f"the last loss from {what}", losses[-1], loss_of(mt, model, held_out), hint, 1e-4)
     return model
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..layers import probabilities
 from ..tools import call, checks, expect, expect_call, expect_true, is_same, trying
-from .gpt import SIZES, reference, some_weights
+from .gpt import PARTS, SIZES, reference, some_weights
 
 
 def filtered(logits: Any, temperature: float = 1, top_k: Any = None, top_p: Any = None) -> Any:
@@ -54,8 +54,8 @@ def the_distribution(_: Any, sampling: Any) -> None:
     )
 
 
-def expect_forward(sampling: Any, sizes: Any, ids: list[int], cache: Any, hint: str) -> Any:
-    weights, heads = some_weights(*sizes), sizes[3]
+def expect_forward(sampling: Any, sizes: Any, ids: Any, cache: Any, hint: str, **by: Any) -> Any:
+    weights, heads = some_weights(*sizes, **by), sizes[3]
     what = f"forward on {len(ids)} token(s), after {cache[0][0].shape[1] if cache else 0} cached, "
     what += f"with {heads} head(s) and {sizes[4]} block(s)"
     result = call(sampling.forward, weights, heads, ids, cache, named=what)
@@ -74,6 +74,8 @@ def expect_forward(sampling: Any, sizes: Any, ids: list[int], cache: Any, hint: 
 def the_cache(_: Any, sampling: Any) -> None:
     plain = "with no cache, it is the gpt project's forward pass for one row"
     cached = "the new tokens' positions follow the cached ones, and each sees all that is before it"
+    for factors, what, hint in PARTS[:-1]:
+        expect_forward(sampling, SIZES[1], [1, 5, 0, 3], None, f"here {what}; {hint}", **factors)
     for sizes in SIZES:
         ids = np.random.default_rng(0).integers(0, sizes[0], sizes[1]).tolist()
         expect_forward(sampling, sizes, ids, None, plain)
@@ -121,9 +123,7 @@ def the_text(_: Any, sampling: Any) -> None:
             expect_true(read <= len(text), f"`forward` read {read} tokens; pass it only new ones")
 
     first, again, other = (generate([1], 20, np.random.default_rng(x)) for x in (5, 5, 6))
-    expect_true(
-        first == again != other, "the seed of `rng`, and nothing else, must decide the text"
-    )
+    expect_true(first == again != other, "the seed of `rng` alone must decide the text")
     for how in ({}, {"temperature": 0.5, "top_k": 4, "top_p": 0.9}):
         expected = np.array([after(1, **how)[x] * after(1, x, **how) for x in range(6)])
         drawn = np.zeros((6, 6))
@@ -132,7 +132,5 @@ def the_text(_: Any, sampling: Any) -> None:
         # Five standard deviations, so that no right answer is unlucky.
         off = abs(drawn - 1000 * expected) > 5 * (1000 * expected) ** 0.5 + 3 * (expected > 0)
         for pair in np.argwhere(off).tolist():
-            problem = (
-                f"it wrote {pair} {drawn[*pair]:.0f} times in 1,000, where the probability is "
-            )
-            expect_true(False, f"{problem}{expected[*pair]:.3f}; draw each token anew")
+            found = f"it wrote {pair} {drawn[*pair]:.0f} times in 1,000"
+            expect_true(False, f"{found}, where about {1000 * expected[*pair]:.0f} is right")
