@@ -14,6 +14,6 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 @contextlib.contextmanager
 def chromium() -> Iterator[Any]:
     with sync_playwright() as driver:
-        flags = [*OFFLINE, "--disable-quic", "--disable-gpu"]
+        flags = [*OFFLINE, "--disable-quic", "--disable-gpu", "--disable-smooth-scrolling"]
         with driver.chromium.launch(executable_path=PROGRAM, args=flags) as browser:
             yield browser

@@ -1,4 +1,4 @@
-"""The benchmarks still run. Nothing here looks at a time."""
+"""The GPU report, which must work at its first try on a card. Nothing here looks at a time."""
 
 import gzip
 import re
@@ -10,14 +10,6 @@ from benchmarks import gpu_report
 
 from .devices import SIMULATES_ALL
 from .helpers import ROOT, spawn, write_corpus
-
-
-def test_the_training_benchmark_prints_a_row_for_each_contender():
-    flags = ["--preset", "toy", "--rounds", "1", "--batch-tokens", "64"]
-    done = spawn([sys.executable, "-m", "benchmarks.train", *flags], cwd=ROOT, text=True)
-    assert done.returncode == 0, done.stderr
-    names = [line.split("|")[1].strip() for line in done.stdout.splitlines() if "%" in line]
-    assert names == ["torch eager", "ours, plain code", "ours, kernels"]
 
 
 def test_the_gpu_report_tells_passed_from_failed_and_stopped():

@@ -11,9 +11,9 @@ from minitransformer import explain
 from minitransformer.data.exact_tokenizers import Characters, Pieces
 from minitransformer.runs.folder import Folder
 
-from .helpers import ROOT, run
+from .helpers import ROOT, flags, run
 from .published_models import make, transformers
-from .run_folders import CPU, TEXT, language_args
+from .run_folders import CPU, SAVED, TEXT, language_args
 
 RECIPES = ROOT / "docs/recipes"
 
@@ -55,6 +55,16 @@ def test_alibi_trains_resumes_generates_and_is_plotted_beside_the_built_in_model
     loaded = mt.load("run", model=cooked("alibi.py")["Alibi"])
     first_head = explain.plot_attention(loaded, "eeee").axes[0].images[0].get_array()
     np.testing.assert_allclose(first_head[3, :3] / first_head[3, 1:], np.exp(-1 / 16), 1e-4)
+
+
+@pytest.mark.parametrize(("name", "loss"), [("de-en", 3.1782), ("en-de", 1.9782)])
+def test_the_code_that_gave_the_multi30k_scores_trained_as_this_does(name, loss):
+    """If these numbers move, the scores in docs/translation.md must be measured again."""
+    pairs = SAVED.with_name("pairs.tsv")
+    small = flags(steps=6, warmup=3, workers=2, batch_tokens=512, max_length=4, vocab_size=100)
+    data = flags(config=RECIPES / f"multi30k-{name}.toml", pairs=pairs, valid_pairs=pairs)
+    assert run("train", "--out", "run", *data, *small, *CPU) == 0
+    assert Folder("run").read_metrics()[-1]["valid_loss"] == pytest.approx(loss, abs=2e-3)
 
 
 def test_the_differential_equation_is_solved():

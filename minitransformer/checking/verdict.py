@@ -92,7 +92,7 @@ class Round:
             self.fail(place, numeric)
         is_vague = error > 0.01 * max(abs(numeric), self.top) and error > 1.1 * (self.atol or 0)
         if is_vague and max(error, abs(claimed - numeric)) > ATOL:
-            cause = f"the slope is known only to ±{error:.2g}, as f jumps or rounds too much"
+            cause = f"the slope is known only to ±{error:.2g}, from a jump or from rounding"
             return self.undecided(place, cause)
         self.accept(place, column, errors, self.rtol * abs(numeric) + error)
 

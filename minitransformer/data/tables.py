@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def read_table(path: str, columns: str | None, note: Note, kind: str = "") -> li
     with rephrased(InputError, after=f" ({FORMATS})"):
         lines = list(read_lines(path))
     if kind in (".jsonl", ".ndjson", ".json"):
-        return from_records(json_records(lines, path, kind), columns)
+        return from_records(json_records(lines, path), columns)
     if kind == ".csv" and (delimiter := delimiter_of(lines, path)) != "\t":
         rows = csv_rows(lines, delimiter, path)
     else:
@@ -103,8 +104,8 @@ def by_number(columns: str | None, rows: list[Row], path: str) -> list[int]:
     if not all(name.isdecimal() for name in wanted):
         raise InputError(f"{path} has no header row with {columns!r} ({FORMATS})")
     places = [int(name) - 1 for name in reversed(wanted)]
-    if rows and all(len(row) <= max(places) for row in rows):
-        raise InputError(f"{path} has no column {max(places) + 1} ({FORMATS})")
+    if sum(len(row) <= max(places) for row in rows) > len(rows) / 2:
+        raise InputError(f"{path} has no column {max(places) + 1} in most rows ({FORMATS})")
     if not columns and len(rows) > 1 and max(map(len, rows)) > 2:
         for i in places:
             if all(row[i].strip().isdecimal() for row in rows[1:] if len(row) > 1):
@@ -123,9 +124,9 @@ def from_rows(rows: list[Row], columns: str | None, path: str) -> list[tuple[Any
     return [pair_at(places, row) for row in rows]
 
 
-def json_records(lines: list[str], path: str, kind: str) -> dict[str, Any]:
+def json_records(lines: list[str], path: str) -> dict[str, Any]:
     """By where each is. Alpaca's .json is one list of them."""
-    if kind == ".json" and (text := "\n".join(lines)).lstrip().startswith("["):
+    if re.match(r"\s*\[\s*[\[{]", text := "\n".join(lines)):
         with rephrased(ValueError, RecursionError, before=f"{path} is not JSON: "):
             return {f"{path}, item {i}": x for i, x in enumerate(json.loads(text), 1)}
     records: dict[str, Any] = {}

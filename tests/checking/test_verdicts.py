@@ -50,7 +50,7 @@ def test_it_says_why(f, backward, inputs, cause):
     ("f", "x", "why"),
     [
         (lambda x: x.relu(), 0.0, "a kink"),
-        (lambda x: x * (x >= 1), 1.0, "jumps"),
+        (lambda x: x * (x >= 1), 1.0, "a jump"),
         (lambda x: x**1.5, 0.0, "not finite on both sides"),
         (lambda x: x + 1e17, 1.0, "rounding"),
         (np.log, -1.0, "has a NaN"),

@@ -14,6 +14,7 @@ from ..helpers import run, write_corpus
 
 # These depend on the data or the machine, or config.json has null for them.
 IN_WORDS = {
+    "columns",
     "select",
     "tokenizer",
     "valid_src",

@@ -138,7 +138,7 @@ def test_the_function_that_took_the_time_is_named_and_a_project_may_import_expla
     skeleton.write_solution(tmp_path)
     right = "from minitransformer import explain\n" + (tmp_path / "bpe.py").read_text("utf-8")
     (tmp_path / "bpe.py").write_text(right, "utf-8")
-    assert grader.run_part(tmp_path, "bpe").passed
+    assert grader.run_part(tmp_path, "bpe", grader.Options("decode")).passed
     slow = right.replace("    made = {", "    while len(text) > 99_999: pass\n    made = {")
     (tmp_path / "bpe.py").write_text(slow, "utf-8")
     verdict = grader.run_part(tmp_path, "bpe", grader.Options("encode", limit=3))

@@ -123,7 +123,7 @@ WRONG = {
     "dropout": [
         ("x * keep * scale", "x * keep"),
         ("zero_unless(keep, grad) * scale", "grad"),
-        ("grad, 0) * scale", "grad, 0)"),
+        ("grad) * scale", "grad)"),
         ("x * keep * scale", "x * ~keep * scale"),
     ],
     "causal_mask": [

@@ -75,3 +75,11 @@ def test_columns_name_the_keys_and_alpacas_input_joins_its_instruction(tmp_path)
 def test_what_cannot_be_read_is_named(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, name, content)
+
+
+def test_one_column_is_no_table_and_a_json_list_is_read_under_either_name(tmp_path):
+    (path := tmp_path / "a.csv").write_text("A dog.\nIt is green; yes.\nTwo men.\n")
+    with pytest.raises(InputError, match="no column 2"):
+        tables.read_table(str(path), None, print)
+    (path := tmp_path / "a.jsonl").write_text('[\n {"prompt": "a", "completion": "b"}\n]\n')
+    assert tables.read_table(str(path), None, print) == [("a", "b")]

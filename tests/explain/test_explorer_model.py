@@ -158,9 +158,8 @@ def test_a_translator_marks_what_it_lacks_and_follows_a_source_token(visit, star
 def test_in_a_deep_model_the_chosen_head_and_its_map_stay_in_view(visit, width):
     model = mt.LanguageModel(mt.Config(vocab_size=9, **SMALL | {"decoder_layers": 30}))
     tab = visit(explain.explore(model, np.array([[1, 2, 3]]), "abcdefghi".__getitem__), width)
-    tab.evaluate("addEventListener('scrollend', () => window.stoppedAt = scrollY)")
     tab.keyboard.press("PageDown")
-    tab.wait_for_function("window.stoppedAt > 0")
+    tab.wait_for_function("scrollY > 0")
     tab.locator("#heads button").nth(41).click()
     for _ in range(8):
         tab.keyboard.press("ArrowDown")

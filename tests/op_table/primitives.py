@@ -80,7 +80,7 @@ def reshape(draw):
 def transpose(draw):
     shape = draw(shapes(1))
     axes = draw(st.permutations(range(-len(shape), 0)))
-    return Case([shape], lambda x: x.transpose(*axes), lambda x: x.permute(*axes))
+    return Case([shape], lambda x: x.transpose(axes), lambda x: x.permute(*axes))
 
 
 @op

@@ -32,7 +32,7 @@ def test_a_saved_language_model_of_format_2_opens_and_resumes(tmp_path):
     assert run("train", "--out", tmp_path / "run", "--resume", "--steps", 202, *text, *CPU) == 0
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     """Every later release must pass this on the same files."""
     shutil.copytree(ROOT / f"tests/saved/format-{version}/run", tmp_path / "run")
@@ -52,7 +52,9 @@ def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     assert (tmp_path / "run/model-step-900.safetensors").read_bytes() == saved
 
 
-@pytest.mark.parametrize("name", ["format-1/run", "format-2/language", "format-3/run"])
+@pytest.mark.parametrize(
+    "name", ["format-1/run", "format-2/language", "format-3/run", "format-4/run"]
+)
 def test_a_run_of_unchanged_code_opens_quietly_in_a_release_with_other_source(name, caplog):
     assert Folder(ROOT / "tests/saved" / name).read_run().changed_code == {}
     assert mt.load(ROOT / "tests/saved" / name) and not caplog.records

@@ -82,8 +82,8 @@ OPTIMIZERS = {
     "default": lambda weights: None,
     "clipped": lambda weights: optim.SGD(weights, 0.1, 0.9, max_grad_norm=0.5),
     "muon": lambda weights: optim.Muon(weights[::-1][:5], 0.01),
-    "scaling": lambda weights: Scaling(weights, 0.1),
-    "keeping": lambda weights: Keeping(weights, 0.1),
+    "scaling": lambda weights: Scaling(weights, 0.01),
+    "keeping": lambda weights: Keeping(weights, 0.01),
 }
 TRAITS = "shared", "frozen", "eval", "buffers", "attributes", "schedule", "average"
 
