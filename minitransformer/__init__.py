@@ -18,7 +18,7 @@ from .models.transformer import Transformer
 from .support.errors import Diverged, InputError
 from .support.streams import manual_seed
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Config",

@@ -147,12 +147,12 @@ class Tensor:
 
     def __copy__(self) -> Tensor:
         """The same data. A leaf's copy is a new leaf, with a gradient of its own."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        new = object.__new__(type(self))
+        vars(new).update(vars(self))
         if self.node and not self.node.parents:
-            twin.node = Node("leaf", self)
-            twin.grad = copy.deepcopy(self.grad)
-        return twin
+            new.node = Node("leaf", self)
+            new.grad = copy.deepcopy(self.grad)
+        return new
 
     # From here on, a Tensor only imitates an array.
 

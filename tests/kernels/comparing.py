@@ -1,4 +1,4 @@
-"""Running one op with kernels on a device, and with the readable rule in float64 on the CPU."""
+"""Running one op with kernels on a device, and with the plain code in float64 on the CPU."""
 
 import numpy as np
 
@@ -18,14 +18,14 @@ TOLERANCE = {"float64": 1e-11, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-
 
 
 def packed_attention(*packed, heads, mask=None, p=0.0):
-    """What the twin of attention's `forward` does between its projections."""
+    """What the kernel for attention's `forward` does between its projections."""
     scores = len(packed[0]), heads, packed[0].shape[1], packed[-1].shape[1]
     options = {"mask": checks.mask(mask, scores, packed[0], True), **F.dropout_options(p)}
     return apply(layers.multi_head_attention, *packed, heads=heads, **options)
 
 
 def fused_loss(x, weight, targets, smoothing, pad_id):
-    """What the twin of a model's `loss` does with its last states."""
+    """What the kernel for a model's `loss` does with its last states."""
     generator = mt.nn.Linear(1, 1, bias=False)
     vars(generator)["weight"] = weight
     if not offered.get():

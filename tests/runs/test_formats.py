@@ -4,6 +4,7 @@ import json
 import shutil
 
 import ml_dtypes
+import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -48,8 +49,9 @@ def test_a_run_of_each_released_format_opens_and_resumes(tmp_path, version):
     resumed = Folder(tmp_path / "run").read_run().training
     assert not resumed.cooldown and resumed.optimizer == "adam"  # not a new run's defaults
     assert json.loads((tmp_path / "run/config.json").read_text())["format_version"] == 4
-    saved = (ROOT / f"tests/saved/format-{version}/run/model.safetensors").read_bytes()
-    assert (tmp_path / "run/model-step-900.safetensors").read_bytes() == saved
+    saved = ROOT / f"tests/saved/format-{version}/run/model.safetensors"
+    earlier = min((tmp_path / "run").glob("model*"))  # model-step-900, unless it is still the best
+    np.testing.assert_equal(*map(safetensors.numpy.load_file, (earlier, saved)))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Kernels in NumPy alone. docs/performance.md says what each trick is worth."""
+"""Kernels in NumPy alone."""
 
 from typing import Any
 
