@@ -199,6 +199,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     },
     # Untied embeddings learn to copy sooner, and a step is too short for two workers.
     "toy copy": {
+        "steps": 500,
         "tie": "none",
         "workers": 1,
         "clip_norm": 0.3,
