@@ -22,6 +22,7 @@ from ..support.backend import on_device_of
 INF = np.inf
 IDS = np.array([[3, 1, 3], [2, 4, 0]])
 SOME_BLIND = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0]], bool)  # one query sees no key
+HIDDEN = np.where(SOME_BLIND, 0, -INF).tolist()
 
 # Each op, with the shapes of its inputs. Where they differ, broadcasting is checked too.
 PRIMITIVES: dict[str, tuple[Any, ...]] = {
@@ -120,8 +121,8 @@ LAYERS: dict[str, tuple[Any, ...]] = {
     ),
     "attention, in heads": (lambda x: F.scaled_dot_product_attention(x, x, x), (1, 2, 2, 2)),
     "attention, with a learned mask": (
-        lambda mask, x: F.scaled_dot_product_attention(x, x, x, mask, scale=0.3),
-        *((3, 3), (3, 2)),
+        lambda mask, q, k: F.scaled_dot_product_attention(q, k, k, mask + HIDDEN, scale=0.3),
+        *((3, 4), (3, 2), (4, 2)),
     ),
     "label_smoothed_kl": (lambda logits: F.label_smoothed_kl(logits, IDS), (2, 3, 5)),
     "leaky_relu": (F.leaky_relu, (6,)),

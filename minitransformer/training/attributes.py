@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.tensor import Tensor
+from ..autograd.tensor import Tensor, raw
 from ..nn import Module
 from ..optim import Optimizer
 from ..runs import files
@@ -74,7 +74,7 @@ class Attributes:
         if x is None or type(x) in (bool, int, float, str):
             return ["plain", x]
         if isinstance(x, Tensor) or getattr(getattr(x, "dtype", None), "kind", "O") in "biufV":
-            arrays[key := f"attributes/{len(arrays)}"] = backend.to_numpy(Tensor(x).data)
+            arrays[key := f"attributes/{len(arrays)}"] = backend.to_numpy(raw(x))
             kind = "tensor" if isinstance(x, Tensor) else "gpu" if backend.on_gpu(x) else "array"
             return [kind if np.ndim(x) or kind != "array" else "number", key]
         if type(x) in SEQUENCES.values() or isinstance(x, dict):

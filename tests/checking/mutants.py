@@ -45,6 +45,7 @@ HARMLESS = {
     "nth_root: apply(no_derivative_at_zero, x) if isinstance(x, Tensor) else 0 -> a": "it is 0",
     "absolute: 0": "it is multiplied by a sign of 0",
     "weighted_cross_entropy: 0": "it is multiplied by a weight of 0",
+    "masked_softmax: 0": "a softmax ignores a constant, in its input and in its gradient",
     "no_derivative_at_zero: grad": "only its shape is read",
 }
 
