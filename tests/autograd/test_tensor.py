@@ -108,3 +108,7 @@ def test_a_list_on_the_left_of_a_product_stays_on_the_left():
     (product := [[0, 1], [0, 0]] @ x).sum().backward()
     assert product.numpy().tolist() == [[3, 4], [0, 0]]
     assert x.grad.tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_tensor_prints_its_values_and_whether_it_needs_a_gradient():
+    assert repr(mt.tensor([1.5], True)) == "tensor([1.5], dtype=float32, requires_grad=True)"

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -61,3 +63,19 @@ def test_one_set_of_keys_serves_a_batch_of_queries(device):
     weights /= weights.sum(-1, keepdims=True)
     assert_close(out, weights @ OTHER[0], 1e-12)
     assert_close(v.grad, np.outer(weights.sum((0, 1)), np.ones(8)), 1e-12)
+
+
+def test_a_mask_that_learns_gives_the_same_attention_and_gets_its_gradient():
+    mask = mt.tensor(np.random.default_rng(0).normal(size=(3, 3)), requires_grad=True)
+    x = np.random.default_rng(1).normal(size=(3, 2))
+    attend = F.scaled_dot_product_attention
+    np.testing.assert_allclose(attend(x, x, x, mask).numpy(), attend(x, x, x, mask.data).numpy())
+    assert mt.gradcheck(lambda mask: attend(x, x, x, mask), [mask])
+
+
+@mt.no_grad()
+def test_a_pickled_cache_is_refused_since_it_has_other_owners():
+    layer, cache, x = nn.MultiheadAttention(4, 2), nn.Cache(), np.ones((1, 1, 4), "f")
+    layer(x, cache=cache)
+    with pytest.raises(mt.InputError, match="another model"):
+        layer(x, cache=pickle.loads(pickle.dumps(cache)))
