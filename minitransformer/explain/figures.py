@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ..data.text import Note
+from ..data.text import Note, printable
 from ..support.errors import InputError, log_note, require
 
 CJK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Microsoft YaHei")
@@ -36,8 +36,8 @@ def save(figure: Any, path: str, note: Note = log_note) -> None:
     if kind not in (".png", ".svg", ".pdf"):
         raise InputError(f"{path} must end in .png, .svg or .pdf")
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("always", UserWarning)
         picture = rendered(figure, kind[1:])  # first, so that a failure leaves an older file whole
-    if any("missing from" in str(warning.message) for warning in caught):  # one for each glyph
-        note("some characters are in no installed font, and show as boxes; Noto Sans CJK has many")
+    if caught:  # a script that no font has would give one for each character
+        note(f"Matplotlib's first warning: {printable(str(caught[0].message))}")
     Path(path).write_bytes(picture)

@@ -14,9 +14,15 @@ def test_any_text_makes_a_valid_picture_and_one_note(tmp_path):
     notes, records = [], [{"step": 1, "loss": 1, "lr": 1, "valid_exact": 100}]
     figure = curves.training({"a\x1b[0m\udcff \U00013000\U00013001": [records]})
     figures.save(figure, str(tmp_path / "p.svg"), notes.append)
-    assert xml.parse(tmp_path / "p.svg") and len(notes) == 1
+    assert xml.parse(tmp_path / "p.svg") and len(notes) == 1 and "font" in notes[0]
     assert figure.axes[1].get_ylim() == (0, 105)
     assert figure.axes[1].get_xlim() == figure.axes[0].get_xlim()
+
+
+def test_a_warning_about_the_layout_is_not_lost(tmp_path):
+    notes, (figure, _) = [], figures.grid(9, 9, 0.5, 0.5)
+    figures.save(figure, str(tmp_path / "p.png"), notes.append)
+    assert len(notes) == 1 and "layout" in notes[0]
 
 
 AWKWARD = '$\\frac$ "<b>" &amp; \\n'
