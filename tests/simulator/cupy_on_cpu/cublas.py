@@ -61,8 +61,9 @@ def gemm(
     scalars: tuple[int, int],
     compute: int,
     addresses: list[Any],
+    bias: int = 0,
 ) -> int:
-    """One product for each triple in `addresses`, which locates A, B and C."""
+    """One product for each triple in `addresses`, which locates A, B and C. `bias` is a column."""
     if not set(kinds) <= set(DTYPES):
         return NOT_SUPPORTED
     m, n, k = sizes
@@ -70,13 +71,14 @@ def gemm(
     layouts = [Layout(kinds[i], *shapes[i], leading[i]) for i in range(3)]
     if not all(layout.is_valid for layout in layouts):
         return INVALID_VALUE
-    alpha, beta = (host_array(x, sum_dtype(kinds[2])) for x in scalars)
+    alpha, beta = (host_array(x, sum_dtype(kinds[2])).copy() for x in scalars)
 
     def work() -> None:
         for triple in addresses:
             a, b, c = map(Layout.at, layouts, triple)
             a, b = a.T if flip_a else a, b.T if flip_b else b
-            c[...] = multiply_add(a, b, c, alpha, beta, compute)
+            total = multiply_add(a, b, c, alpha, beta, compute)
+            c[...] = total + device_array(bias, c.dtype, (m, 1)) if bias else total
 
     return EXECUTION_FAILED if submit("products", work) else SUCCESS
 
@@ -105,19 +107,32 @@ def cublasGemmStridedBatchedEx(
     return gemm(flip_a, flip_b, (m, n, k), kinds, leading, (alpha, beta), compute, addresses)
 
 
-def batched(kind: int) -> Callable[..., int]:
+def cublasGemmBatchedEx(
+    handle: Word, flip_a: Int, flip_b: Int, m: Int, n: Int, k: Int, alpha: Word,
+    a: Word, a_kind: Int, lda: Int,
+    b: Word, b_kind: Int, ldb: Int, beta: Word,
+    c: Word, c_kind: Int, ldc: Int, count: Int, compute: Int,
+) -> int:  # fmt: skip
     """Here a, b and c are tables of addresses."""
+    kinds, leading = (a_kind, b_kind, c_kind), (lda, ldb, ldc)
+    tables = [device_array(x, np.int64, (count,)) for x in (a, b, c)]
+    addresses = np.stack(tables, axis=1).tolist()
+    return gemm(flip_a, flip_b, (m, n, k), kinds, leading, (alpha, beta), compute, addresses)
 
+
+def batched(kind: int) -> Callable[..., int]:
     def cublasGemmBatched(
         handle: Word, flip_a: Int, flip_b: Int, m: Int, n: Int, k: Int, alpha: Word,
         a: Word, lda: Int, b: Word, ldb: Int, beta: Word, c: Word, ldc: Int, count: Int,
     ) -> int:  # fmt: skip
-        tables = [device_array(x, np.int64, (count,)) for x in (a, b, c)]
-        addresses = np.stack(tables, axis=1).tolist()
-        kinds, leading = (kind, kind, kind), (lda, ldb, ldc)
-        return gemm(flip_a, flip_b, (m, n, k), kinds, leading, (alpha, beta), 0, addresses)
+        matrices = a, kind, lda, b, kind, ldb, beta, c, kind, ldc
+        return cublasGemmBatchedEx(handle, flip_a, flip_b, m, n, k, alpha, *matrices, count, 0)
 
     return cublasGemmBatched
+
+
+def cublasGetVersion(handle: Word, version: Word) -> None:
+    host_array(version, np.int32)[...] = 120902
 
 
 def cublasGetMathMode(handle: Word, mode: Word) -> None:
@@ -131,7 +146,9 @@ def not_supported() -> int:
 NOTHING_TO_DO = ("cublasDestroy_v2", "cublasSetStream_v2", "cublasSetMathMode")
 FUNCTIONS: dict[str, Callable[..., int | None]] = {
     "cublasGetMathMode": cublasGetMathMode,
+    "cublasGetVersion": cublasGetVersion,
     "cublasGemmEx": cublasGemmEx,
+    "cublasGemmBatchedEx": cublasGemmBatchedEx,
     "cublasGemmStridedBatchedEx": cublasGemmStridedBatchedEx,
     "cublasSgemmBatched": batched(FLOAT32),
     "cublasDgemmBatched": batched(FLOAT64),

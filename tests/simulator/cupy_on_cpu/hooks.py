@@ -2,8 +2,10 @@
 
 import importlib
 import os
+import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from typing import Any
 
 from .compiler import CACHE
@@ -14,10 +16,20 @@ CUBLAS = "cupy_backends.cuda.libs.cublas"
 WITH_CUDA_INSIDE = ("cupy_backends.cuda.api.runtime", "cupy.cuda.cub", "cupy.cuda.thrust")
 
 
+def uses_bindings() -> bool:
+    """Whether CuPy is 14.3 or later, and so calls CUDA through NVIDIA's Python packages."""
+    spec: Any = PathFinder.find_spec("cupy")
+    source = Path(spec.origin).with_name("_version.py").read_text("utf-8")
+    return tuple(map(int, re.findall(r"(\d+)\.(\d+)\.", source)[0])) >= (14, 3)
+
+
 class CupyLoader(SourceFileLoader):
     def exec_module(self, module: Any) -> None:
+        from . import linking
+
         super().exec_module(module)
         hand_over_ptx()
+        linking.provide_cublas_lt(module.cuda.driver.get_build_version() // 1000)
         importlib.import_module(CUBLAS)  # before CuPy goes looking for the real library
         if os.environ.get("CUPY_ON_CPU_STRICT"):
             module.cuda.set_allocator(None)
@@ -39,10 +51,12 @@ class Watcher:
         if name == "cupy":
             modules.connect()
             spec.loader = CupyLoader(name, spec.origin)
-        elif name == CUBLAS:
-            linking.provide_cublas(spec.origin)
-        else:
+            if uses_bindings():
+                linking.patch_bindings()
+        elif name != CUBLAS:
             linking.patch_extension(spec.origin)
+        elif not uses_bindings():
+            linking.provide_cublas(spec.origin)
         return spec
 
 

@@ -2,14 +2,17 @@
 
 import contextlib
 import ctypes
+import importlib
 import re
 import subprocess
 from typing import Any
 
-from . import cub, cublas
+from . import cub, cublas, cublas_lt
 from .compiler import build
 from .device import address_of, device
 from .pointers import for_c
+
+BINDINGS = ("cuda.bindings.cyruntime", "cuda.bindings.cydriver", "nvmath.bindings.cycublas")
 
 
 def redirect(name: str, address: int, replacement: Any) -> None:
@@ -37,7 +40,7 @@ def patch_extension(path: str) -> None:
             redirect(name, base + offset, device()[name])
 
 
-def provide(name: str, version: str, functions: dict[str, Any]) -> None:
+def provide(name: str, version: int, functions: dict[str, Any]) -> None:
     """Load an NVIDIA library that runs these C functions in place of its own.
 
     A process holds one library of a name. PyTorch's CUDA build needs the real one in order to
@@ -58,14 +61,32 @@ def provide(name: str, version: str, functions: dict[str, Any]) -> None:
         redirect(symbol, address_of(library[symbol]), function)
 
 
-def provide_cublas(binding: str) -> None:
-    """cuBLAS, with each function that CuPy's `binding` links to."""
-    table = subprocess.check_output(["nm", "--dynamic", "--undefined-only", binding], text=True)
-    versions = dict(re.findall(r"(cublas\w+)@libcublas\.so\.(\d+)", table))
-    version = versions["cublasGemmEx"]
-    functions = dict.fromkeys(versions, for_c(cublas.not_supported))
-    functions |= {name: for_c(function) for name, function in cublas.FUNCTIONS.items()}
+def cublas_functions() -> dict[str, Any]:
+    functions = {name: for_c(function) for name, function in cublas.FUNCTIONS.items()}
     # Not in Python, because CuPy destroys its handle while the interpreter is shutting down.
     functions |= dict.fromkeys(cublas.NOTHING_TO_DO, device().succeed)
-    functions["cublasCreate_v2"] = device().create_handle
-    provide("cublas", version, functions)
+    return functions | {"cublasCreate_v2": device().create_handle}
+
+
+def provide_cublas(binding: str) -> None:
+    """Before 14.3, CuPy links to cuBLAS. Provide each function that its `binding` names."""
+    table = subprocess.check_output(["nm", "--dynamic", "--undefined-only", binding], text=True)
+    versions = dict(re.findall(r"(cublas\w+)@libcublas\.so\.(\d+)", table))
+    functions = dict.fromkeys(versions, for_c(cublas.not_supported)) | cublas_functions()
+    provide("cublas", int(versions["cublasGemmEx"]), functions)
+
+
+def provide_cublas_lt(version: int) -> None:
+    functions = {name: for_c(function) for name, function in cublas_lt.FUNCTIONS.items()}
+    provide("cublasLt", version, functions | {"cublasLtCreate": device().create_handle})
+
+
+def patch_bindings() -> None:
+    """From 14.3 on, CuPy takes each function from a Cython capsule in NVIDIA's bindings."""
+    set_pointer = ctypes.pythonapi.PyCapsule_SetPointer
+    set_pointer.argtypes = ctypes.py_object, ctypes.c_void_p
+    blas = {name.removesuffix("_v2"): x for name, x in cublas_functions().items()}
+    for module in BINDINGS:
+        for name, capsule in importlib.import_module(module).__pyx_capi__.items():
+            if name in blas or (name.startswith("cu") and hasattr(device(), name)):
+                set_pointer(capsule, address_of(blas.get(name) or device()[name]))
