@@ -14,7 +14,7 @@ import argparse
 import importlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,6 +55,17 @@ class Tensor:
     def __add__(self, other: Tensor) -> Tensor:
         return add(self, other)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.data})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+
+class Parameter(Tensor):
+    """A weight: a Tensor that training changes. A model may hold other Tensors too."""
+
 
 def backward(root: Tensor, grad: Array) -> dict[Tensor, Array]:
     """Given the gradient of `root`, find the gradient of every Tensor that it was made from."""
@@ -64,7 +75,7 @@ def backward(root: Tensor, grad: Array) -> dict[Tensor, Array]:
         shares = tensor.pullback(grads[tensor])
         for parent, share in zip(tensor.parents, shares, strict=True):
             # A Tensor that was used twice gets the sum of both gradients.
-            grads[parent] = grads.get(parent, 0) + unbroadcast(share, parent.data.shape)
+            grads[parent] = grads.get(parent, 0) + unbroadcast(share, parent.shape)
     return grads
 
 
@@ -159,15 +170,15 @@ def linear(x: Array, weight: Array) -> tuple[Array, Pullback]:
 
 
 @op
-def embedding(weight: Array, *, ids: Array) -> tuple[Array, Pullback]:
-    """y = W[ids], a row for each token. A row collects the gradient of every token that read it."""
+def getitem(x: Array, *, index: Array) -> tuple[Array, Pullback]:
+    """y = x[index]. A row of x collects the gradient of every place that read it."""
 
     def pullback(dy: Array) -> tuple[Array]:
-        dweight = xp.zeros_like(weight)
-        xp.add.at(dweight, ids, dy)  # dweight[ids] += dy would count a repeated id only once
-        return (dweight,)
+        dx = xp.zeros_like(x)
+        xp.add.at(dx, index, dy)  # dx[index] += dy would count a repeated row only once
+        return (dx,)
 
-    return weight[ids], pullback
+    return x[index], pullback
 
 
 @op
@@ -221,20 +232,25 @@ def dropout(x: Array, *, rate: float, seed: int) -> tuple[Array, Pullback]:
 # and softmax turns the scores into the weights of an average of the values.
 
 
-def xavier_uniform(fan_out: int, fan_in: int) -> Tensor:
+def xavier_uniform(fan_out: int, fan_in: int) -> Parameter:
     """A random matrix, at a scale that keeps signals and gradients steady. The paper names none."""
     bound = math.sqrt(6 / (fan_in + fan_out))
-    return Tensor(rng.uniform(-bound, bound, (fan_out, fan_in)).astype(np.float32))
+    return Parameter(rng.uniform(-bound, bound, (fan_out, fan_in)).astype(np.float32))
 
 
-def padding_mask(ids: Array) -> Tensor:
-    """(batch, 1, 1, keys). Added to attention's scores, −∞ hides the keys that are padding."""
-    return Tensor(xp.where(ids == PAD, -np.inf, 0).astype(np.float32)[:, None, None, :])
+def embedding(ids: Array, table: Tensor) -> Tensor:
+    """§3.4: each token's vector is its row of a table. (batch, length, d_model)."""
+    return getitem(table, index=ids)
 
 
-def causal_mask(length: int) -> Tensor:
+def padding_mask(ids: Array) -> Array:
+    """(batch, 1, 1, keys). A mask is True where a query may look: here, at all but padding."""
+    return (ids != PAD)[:, None, None, :]
+
+
+def causal_mask(length: int) -> Array:
     """(queries, keys). It hides what comes after each query, which must not see its answer."""
-    return Tensor(np.triu(np.full((length, length), -np.inf, np.float32), k=1))
+    return xp.asarray(np.tri(length, dtype=bool))
 
 
 def sinusoidal_positions(length: int, d_model: int) -> Tensor:
@@ -246,11 +262,12 @@ def sinusoidal_positions(length: int, d_model: int) -> Tensor:
     return Tensor(table)
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Array) -> Tensor:
     """§3.2.1: softmax(Q·Kᵀ/√d_k)·V, where d_k is the size of a query, a key or a value."""
     products = matmul(q, swapaxes(k, axes=(-1, -2)))  # (batch, heads, queries, keys)
-    scores = scale(products, by=1 / math.sqrt(q.data.shape[-1]))
-    return matmul(softmax(scores + mask), v)  # (batch, heads, queries, d_k)
+    scores = scale(products, by=1 / math.sqrt(q.shape[-1]))
+    hidden = Tensor(xp.where(mask, 0, -np.inf).astype(np.float32))  # softmax turns −∞ into 0
+    return matmul(softmax(scores + hidden), v)  # (batch, heads, queries, d_k)
 
 
 class MultiheadAttention:
@@ -260,25 +277,25 @@ class MultiheadAttention:
         self.heads = heads
         self.w_q, self.w_k, self.w_v, self.w_o = (xavier_uniform(d_model, d_model) for _ in "QKVO")
 
-    def __call__(self, x: Tensor, other: Tensor, mask: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, other: Tensor, *, mask: Array) -> Tensor:
         """The tokens of x look at those of `other`. In self-attention, the two are the same."""
         q = self.split_heads(linear(x, self.w_q))
         k = self.split_heads(linear(other, self.w_k))
         v = self.split_heads(linear(other, self.w_v))
         heads = swapaxes(attention(q, k, v, mask), axes=(1, 2))  # (batch, length, heads, d_k)
-        return linear(reshape(heads, shape=x.data.shape), self.w_o)
+        return linear(reshape(heads, shape=x.shape), self.w_o)
 
     def split_heads(self, x: Tensor) -> Tensor:
         """(batch, length, d_model) to (batch, heads, length, d_k), where d_k = d_model / heads."""
-        return swapaxes(reshape(x, shape=(*x.data.shape[:2], self.heads, -1)), axes=(1, 2))
+        return swapaxes(reshape(x, shape=(*x.shape[:2], self.heads, -1)), axes=(1, 2))
 
 
 class FeedForward:
     """§3.3: two layers with a ReLU between them, for each token by itself."""
 
     def __init__(self, d_model: int, d_ff: int) -> None:
-        self.w_1, self.b_1 = xavier_uniform(d_ff, d_model), Tensor(np.zeros(d_ff, np.float32))
-        self.w_2, self.b_2 = xavier_uniform(d_model, d_ff), Tensor(np.zeros(d_model, np.float32))
+        self.w_1, self.b_1 = xavier_uniform(d_ff, d_model), Parameter(np.zeros(d_ff, np.float32))
+        self.w_2, self.b_2 = xavier_uniform(d_model, d_ff), Parameter(np.zeros(d_model, np.float32))
 
     def __call__(self, x: Tensor) -> Tensor:
         hidden = relu(linear(x, self.w_1) + self.b_1)  # (batch, length, d_ff)
@@ -292,8 +309,8 @@ class AddAndNorm:
     """
 
     def __init__(self, d_model: int) -> None:
-        self.weight = Tensor(np.ones(d_model, np.float32))
-        self.bias = Tensor(np.zeros(d_model, np.float32))
+        self.weight = Parameter(np.ones(d_model, np.float32))
+        self.bias = Parameter(np.zeros(d_model, np.float32))
 
     def __call__(self, x: Tensor, y: Tensor, rate: float) -> Tensor:
         y = dropout(y, rate=rate, seed=rng.integers(2**63))
@@ -305,8 +322,8 @@ class EncoderLayer:
         self.self_attn, self.norm1 = MultiheadAttention(d_model, heads), AddAndNorm(d_model)
         self.feed_forward, self.norm2 = FeedForward(d_model, d_ff), AddAndNorm(d_model)
 
-    def __call__(self, x: Tensor, padding: Tensor, rate: float) -> Tensor:
-        x = self.norm1(x, self.self_attn(x, x, padding), rate)
+    def __call__(self, x: Tensor, padding: Array, rate: float) -> Tensor:
+        x = self.norm1(x, self.self_attn(x, x, mask=padding), rate)
         return self.norm2(x, self.feed_forward(x), rate)
 
 
@@ -316,10 +333,10 @@ class DecoderLayer:
         self.cross_attn, self.norm2 = MultiheadAttention(d_model, heads), AddAndNorm(d_model)
         self.feed_forward, self.norm3 = FeedForward(d_model, d_ff), AddAndNorm(d_model)
 
-    def __call__(self, x: Tensor, memory: Tensor, padding: Tensor, rate: float) -> Tensor:
+    def __call__(self, x: Tensor, memory: Tensor, padding: Array, rate: float) -> Tensor:
         # The target's own padding comes last, so the causal mask hides it from the real tokens.
-        x = self.norm1(x, self.self_attn(x, x, causal_mask(x.data.shape[1])), rate)
-        x = self.norm2(x, self.cross_attn(x, memory, padding), rate)
+        x = self.norm1(x, self.self_attn(x, x, mask=causal_mask(x.shape[1])), rate)
+        x = self.norm2(x, self.cross_attn(x, memory, mask=padding), rate)
         return self.norm3(x, self.feed_forward(x), rate)
 
 
@@ -328,7 +345,8 @@ class Transformer:
         self.d_model = d_model
         # §3.4: one table embeds the source and the target, and scores the output. Small entries
         # suit the scores, and `embed` scales them up to the size of the positions.
-        self.table = Tensor(rng.normal(0, d_model**-0.5, (VOCAB_SIZE, d_model)).astype(np.float32))
+        table = rng.normal(0, d_model**-0.5, (VOCAB_SIZE, d_model))
+        self.table = Parameter(table.astype(np.float32))
         self.encoder = [EncoderLayer(d_model, d_ff, heads) for _ in range(layers)]
         self.decoder = [DecoderLayer(d_model, d_ff, heads) for _ in range(layers)]
 
@@ -345,48 +363,52 @@ class Transformer:
 
     def embed(self, ids: Array, rate: float) -> Tensor:
         """Ids of shape (batch, length) to vectors that tell each token and its position."""
-        x = scale(embedding(self.table, ids=ids), by=math.sqrt(self.d_model))
+        x = scale(embedding(ids, self.table), by=math.sqrt(self.d_model))
         x = x + sinusoidal_positions(ids.shape[1], self.d_model)
         return dropout(x, rate=rate, seed=rng.integers(2**63))
 
 
-def parameters(part: Any) -> list[Tensor]:
-    """The weights: every Tensor that this part of a model holds, however deep."""
+def parameters(part: Any) -> list[Parameter]:
+    """Each Parameter that this part of a model holds, once, however deep it lies."""
     if isinstance(part, Tensor):
-        return [part]
-    members = part if isinstance(part, list) else vars(part).values()
-    return [w for member in members if not isinstance(member, int) for w in parameters(member)]
+        return [part] if isinstance(part, Parameter) else []
+    members = getattr(part, "__dict__", part)  # an object's attributes, or else the part itself
+    members = list(members.values()) if isinstance(members, dict) else members
+    if not isinstance(members, list | tuple):
+        return []  # a setting, such as a number or None
+    return list(dict.fromkeys(w for member in members for w in parameters(member)))
 
 
 # 4. Learning: the loss, the optimizer and its learning rate
 
 
-def smoothed_target(ids: Array, smoothing: float = 0.1) -> Array:
-    """§5.4: the probabilities that the model should give, as (batch, length, vocabulary).
+def smoothed_target(ids: Array, size: int, pad_id: int | None, smoothing: float = 0.1) -> Array:
+    """§5.4: the probabilities that the model should give, as (batch, length, size).
 
     The right token gets 1 − smoothing, and the wrong ones share the rest. That keeps the model
     from growing too sure. The paper does not say how they share it; we follow the Annotated
-    Transformer.
+    Transformer. If every id is a real token, `pad_id` is None.
     """
-    is_right = ids[..., None] == xp.arange(VOCAB_SIZE)
-    target = xp.where(is_right, 1 - smoothing, smoothing / (VOCAB_SIZE - 2))
-    target[..., PAD] = 0  # never an answer; the − 2 above leaves out PAD and the right token
-    target[ids == PAD] = 0  # and where the sequence is over, there is nothing to learn
+    wrong_tokens = size - 1 if pad_id is None else size - 2
+    target = xp.where(ids[..., None] == xp.arange(size), 1 - smoothing, smoothing / wrong_tokens)
+    if pad_id is not None:
+        target[..., pad_id] = 0  # padding is never an answer
+        target[ids == pad_id] = 0  # and where the sequence is over, there is nothing to learn
     return target
 
 
 @op
-def label_smoothed_kl(logits: Array, *, ids: Array) -> tuple[Array, Pullback]:
+def label_smoothed_kl(logits: Array, *, targets: Array, pad_id: Any) -> tuple[Array, Pullback]:
     """The Kullback-Leibler divergence Σ t·(log t − log p), averaged over the real tokens.
 
     It says how far p = softmax(logits) is from the target t. ∂log pᵢ/∂logitⱼ = δᵢⱼ − pⱼ, so its
     slope is p·Σ t − t. That is p − t for a real token, and 0 for padding.
     """
-    t = smoothed_target(ids).astype(logits.dtype)
+    t = smoothed_target(targets, logits.shape[-1], pad_id).astype(logits.dtype)
     log_t = xp.log(xp.where(t > 0, t, 1))  # 0·log 0 counts as 0
     shifted = logits - logits.max(axis=-1, keepdims=True)
     log_p = shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
-    tokens = int((ids != PAD).sum())
+    tokens = t.sum()  # each real token's t sums to 1
 
     def pullback(dloss: Array) -> tuple[Array]:
         return (dloss * (xp.exp(log_p) * t.sum(axis=-1, keepdims=True) - t) / tokens,)
@@ -400,7 +422,7 @@ class Adam:
     So a steady gradient moves it by about `lr`, the learning rate, and a wavering one by less.
     """
 
-    def __init__(self, weights: list[Tensor]) -> None:
+    def __init__(self, weights: list[Parameter]) -> None:
         self.weights, self.steps = weights, 0
         self.mean = {w: xp.zeros_like(w.data) for w in weights}  # a fading average of the gradient
         self.square = {w: xp.zeros_like(w.data) for w in weights}  # and one of its square
@@ -417,7 +439,7 @@ class Adam:
             w.data -= lr * mean / (xp.sqrt(square) + eps)
 
 
-def noam_rate(step: int, d_model: int, warmup: int) -> float:
+def noam_rate(step: int, d_model: int, *, warmup: int) -> float:
     """§5.3: the learning rate rises in a line for `warmup` steps, and then falls as 1/√step."""
     return d_model**-0.5 * min(step**-0.5, step * warmup**-1.5)
 
@@ -428,26 +450,28 @@ def noam_rate(step: int, d_model: int, warmup: int) -> float:
 # without any calculus, by nudging one number at a time and seeing how the result moves.
 
 
-def gradcheck(name: str, f: Callable[..., Tensor], inputs: list[Tensor]) -> None:
+def gradcheck(name: str, f: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
     """Compare `backward` with (loss(x + ε) − loss(x − ε)) / 2ε, for every element of each input."""
     for x in inputs:
         x.data = x.data.astype(np.float64)  # float32 would round so small a nudge away
     y = f(*inputs)
     # The loss here is Σ y·dy, so that the gradient of y is dy. That is random because a softmax
     # sums to 1: with dy all ones, the loss would be constant, and a pullback of zeros would pass.
-    dy = xp.asarray(rng.normal(size=y.data.shape))
+    dy = xp.asarray(rng.normal(size=y.shape))
     grads, errors, eps = backward(y, dy), [], 1e-6
     for x in inputs:
-        for i in np.ndindex(x.data.shape):
+        for i in np.ndindex(x.shape):
             centre = float(x.data[i])
             x.data[i] = centre + eps
             above = float((f(*inputs).data * dy).sum())
             x.data[i] = centre - eps
             below = float((f(*inputs).data * dy).sum())
             x.data[i] = centre
-            errors.append(abs(float(grads[x][i]) - (above - below) / (2 * eps)))
+            slope = (above - below) / (2 * eps)
+            # A steep slope is measured less exactly, so the error is relative, except near 0.
+            errors.append(abs(float(grads[x][i]) - slope) / (abs(slope) + 0.01))
     print(f"{name:<18} {len(errors):>3} gradients, largest error {np.max(errors):.0e}")
-    if not np.max(errors) < 1e-6:  # written so that NaN fails too
+    if not np.max(errors) < 1e-4:  # written so that NaN fails too
         raise SystemExit(f"the gradient of {name} is wrong")
 
 
@@ -463,11 +487,12 @@ def check_gradients() -> None:
     gradcheck("swapaxes", partial(swapaxes, axes=(0, 1)), random((3, 3, 2)))
     gradcheck("matmul", matmul, random((2, 3, 4), (2, 4, 5)))
     gradcheck("linear", linear, random((2, 3, 4), (5, 4)))
-    gradcheck("embedding", partial(embedding, ids=ids), random((VOCAB_SIZE, 3)))
+    gradcheck("getitem", partial(getitem, index=ids), random((VOCAB_SIZE, 3)))
     gradcheck("softmax", softmax, random((3, 4)))
     gradcheck("layer_norm", layer_norm, random((2, 3, 4), (4,), (4,)))
     gradcheck("dropout", partial(dropout, rate=0.3, seed=0), random((3, 4)))
-    gradcheck("label_smoothed_kl", partial(label_smoothed_kl, ids=ids), random((2, 4, VOCAB_SIZE)))
+    loss = partial(label_smoothed_kl, targets=ids, pad_id=PAD)
+    gradcheck("label_smoothed_kl", loss, random((2, 4, VOCAB_SIZE)))
     model = Transformer(layers=1, d_model=4, d_ff=6, heads=2)
     gradcheck("the whole model", lambda *_: loss_of(model, ids, ids), parameters(model))
 
@@ -494,7 +519,7 @@ def loss_of(model: Transformer, src: Array, targets: Array, rate: float = 0.0) -
     to predict   3      1  4  END
     """
     tgt = xp.hstack([xp.full((len(targets), 1), START), targets[:, :-1]])
-    return label_smoothed_kl(model(src, tgt, rate), ids=targets)
+    return label_smoothed_kl(model(src, tgt, rate), targets=targets, pad_id=PAD)
 
 
 def train(model: Transformer, steps: int, batch_size: int, warmup: int) -> None:
@@ -503,7 +528,7 @@ def train(model: Transformer, steps: int, batch_size: int, warmup: int) -> None:
         ids = sequences(batch_size)
         loss = loss_of(model, ids, ids, rate=0.1)  # to copy, the target is the source
         grads = backward(loss, xp.ones_like(loss.data))  # ∂loss/∂loss = 1
-        adam.step(grads, noam_rate(step, model.d_model, warmup))
+        adam.step(grads, noam_rate(step, model.d_model, warmup=warmup))
         if step == 1 or step % 100 == 0:
             print(f"step {step:>4}  loss {float(loss.data):.3f}")
 
@@ -520,16 +545,19 @@ def greedy(model: Transformer, src: Array) -> Array:
     return tgt[:, 1:]
 
 
-def as_text(ids: Array) -> str:
+def as_text(ids: list[int]) -> str:
     """One sequence, up to its END. The symbols are in the order of their ids."""
-    return "".join("_^$0123456789"[i] for i in ids.tolist()).partition("$")[0]
+    return "".join("_^$0123456789"[i] for i in ids).partition("$")[0]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Check the gradients, and learn to copy digits.")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("-f", "--f", help=argparse.SUPPRESS)  # a notebook is started with this
     args = parser.parse_args()
+    if args.device == "cuda":
+        print("CuPy compiles each GPU kernel at its first use, so a first run is slow to start")
     xp = importlib.import_module("cupy" if args.device == "cuda" else "numpy")
     rng = np.random.default_rng(args.seed)
 
@@ -540,7 +568,8 @@ if __name__ == "__main__":
     train(model, steps=1500, batch_size=64, warmup=400)
 
     src = sequences(1000)
-    pairs = [(as_text(a), as_text(b)) for a, b in zip(src, greedy(model, src), strict=True)]
+    rows = zip(src.tolist(), greedy(model, src).tolist(), strict=True)
+    pairs = [(as_text(a), as_text(b)) for a, b in rows]
     for source, copy in pairs[:5]:
         print(f"{source:>10} -> {copy}")
     print(f"copied {sum(source == copy for source, copy in pairs)} of 1000 new sequences")

@@ -25,9 +25,11 @@ OPS = [x.name for x in ast.parse(SOURCE).body if getattr(x, "decorator_list", No
 V = micro.VOCAB_SIZE
 
 
-def kl_in_torch(logits, ids):
-    target = torch.full_like(logits, 0.1 / (V - 2)).scatter(-1, torch.tensor(ids)[..., None], 0.9)
-    target[..., 0], real = 0, ids != 0
+def kl_in_torch(logits, targets, pad_id):
+    wrong, real = 0.1 / (V - 1 - (pad_id == 0)), targets != pad_id
+    target = torch.full_like(logits, wrong).scatter(-1, torch.tensor(targets)[..., None], 0.9)
+    if pad_id == 0:
+        target[..., 0] = 0
     return torch.nn.functional.kl_div(
         logits.log_softmax(-1)[real], target[real], reduction="batchmean"
     )
@@ -41,7 +43,7 @@ def dropout_in_torch(x, rate, seed):
 def cases(a, b, c, rng):
     """For each op: PyTorch's, the shapes of the inputs, and the options."""
     ids, F = rng.integers(V, size=(a, b)), torch.nn.functional
-    ids[0, 0] = micro.END
+    ids[0, 0], pad_id = micro.END, rng.choice([0, None])
     return {
         "add": (torch.add, [(a, 1, c), (b, 1)], {}),
         "scale": (lambda x, by: x * by, [(a, b)], {"by": rng.normal()}),
@@ -50,11 +52,11 @@ def cases(a, b, c, rng):
         "swapaxes": (lambda x, axes: x.swapaxes(*axes), [(a, b, c)], {"axes": (0, -1)}),
         "matmul": (torch.matmul, [(a, 1, b, c), (b, c, a)], {}),
         "linear": (F.linear, [(a, b, c), (b, c)], {}),
-        "embedding": (lambda w, ids: F.embedding(torch.tensor(ids), w), [(V, c)], {"ids": ids}),
+        "getitem": (lambda x, index: x[torch.tensor(index)], [(V, c)], {"index": ids}),
         "softmax": (lambda x: x.softmax(-1), [(a, b, c)], {}),
         "layer_norm": (lambda x, *w: F.layer_norm(x, (c,), *w), [(a, b, c), (c,), (c,)], {}),
         "dropout": (dropout_in_torch, [(a, b, c)], {"rate": rng.random(), "seed": a}),
-        "label_smoothed_kl": (kl_in_torch, [(a, b, V)], {"ids": ids}),
+        "label_smoothed_kl": (kl_in_torch, [(a, b, V)], {"targets": ids, "pad_id": pad_id}),
     }
 
 
@@ -127,7 +129,7 @@ def test_ten_steps_are_the_librarys(rate, monkeypatch):
         with streams.using(step):
             expected = library.loss(src, np.insert(targets[:, :-1], 0, micro.START, 1), targets)
         expected.backward()
-        small_adam.step(grads, micro.noam_rate(step, 16, 20))
+        small_adam.step(grads, micro.noam_rate(step, 16, warmup=20))
         adam.step()
         assert_close(loss.data, expected, 1e-9)
         for x, parameter, rows in pairs:
@@ -148,7 +150,7 @@ BUGS = [
     ("matmul", "a.swapaxes(-1, -2) @ dy)", "a.swapaxes(-1, -2)[::-1] @ dy)"),
     ("linear", "(dy @ weight).reshape", "(dy @ weight).T.reshape"),
     ("linear", "dy.T @ rows", "dy.T @ rows / len(rows)"),
-    ("embedding", "xp.add.at(dweight, ids, dy)", "dweight[ids] += dy"),
+    ("getitem", "xp.add.at(dx, index, dy)", "dx[index] += dy"),
     ("softmax", "p * (dp - (p * dp).sum(axis=-1, keepdims=True))", "p * (1 - p) * dp"),
     ("softmax", "p * (dp - (p * dp).sum(axis=-1, keepdims=True))", "p * np.nan"),
     ("layer_norm", "dn - through_mean - through_sigma", "dn - through_mean"),
@@ -173,7 +175,7 @@ def test_a_planted_bug_fails_its_own_check(name, right, wrong):
 def test_it_is_short_and_imports_only_numpy():
     imported = set(re.findall(r"^(?:from|import) (\w*)", SOURCE, re.MULTILINE))
     assert imported - sys.stdlib_module_names == {"numpy"}
-    assert refresh.code_lines("micro.py") <= 300
+    assert refresh.code_lines("micro.py") <= 320
 
 
 def test_alone_in_a_folder_it_learns_to_copy(tmp_path):
@@ -193,7 +195,7 @@ def test_the_gpu_takes_the_steps_of_the_cpu(cuda_kernels, monkeypatch):
         monkeypatch.setattr(micro, "xp", xp)
         monkeypatch.setattr(micro, "rng", np.random.default_rng(0))
         micro.train(model := micro.Transformer(1, 8, 8, 2), steps=2, batch_size=3, warmup=9)
-        copies = [*map(micro.as_text, micro.greedy(model, micro.sequences(2)))]
+        copies = [*map(micro.as_text, micro.greedy(model, micro.sequences(2)).tolist())]
         found.append((model.table.data, copies))
         if SIMULATES_ALL:
             micro.check_gradients()

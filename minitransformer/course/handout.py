@@ -27,6 +27,7 @@ def pages(formulas: bool) -> dict[str, str | bytes]:
     """Each file, by its path in the student's folder."""
     paths = [*(DOCS / "guide").rglob("*.md"), *(DOCS / "pictures").glob("*.*"), DOCS / "api.md"]
     paths.remove(DOCS / WRITTEN)
+    paths.remove(DOCS / "guide/exercises.md")  # they are on micro.py, which holds the answers
     names = {f"docs/{path.relative_to(DOCS).as_posix()}": path for path in paths}
 
     def edited(name: str) -> str:
