@@ -37,7 +37,7 @@ def train(
     validate: Callable[[Any], dict[str, Any]] | None = None,
     resume: bool = False,
     seed: int = 1,
-    device: str = "cpu",
+    device: str | None = None,
     *,
     on_log: OnLog = None,
     **options: Any,
@@ -55,7 +55,7 @@ def train(
     expect(all(map(callable, functions)), "batch, loss, validate and on_log must be functions")
     expect(out is not None or not resume, "resume=True needs the run's folder, as out")
     expect(not is_one_of_several(), "mt.train cannot use several ranks; run it without mpiexec")
-    precision.prepare(settings.precision, device)
+    precision.prepare(settings.precision, device or model.parameters()[0].device)
     task = Own(batch, loss, validate, settings, model.parameters())
     plan, folder = Program(model, optimizer, task, device), None if out is None else Folder(out)
     try:
@@ -86,7 +86,7 @@ class Program:
     model: nn.Module
     optimizer: optim.Optimizer
     task: Own
-    device: str
+    device: str | None
     ranks: Ranks = field(default_factory=Ranks)
 
     advice: ClassVar[str] = (
@@ -106,7 +106,8 @@ class Program:
         return Setup(run, self.task)
 
     def build(self, setup: Setup, note: Note) -> Job:
-        return Job(self.model.to(self.device), self.optimizer, self.task, self.task.settings)
+        model = self.model.to(self.device) if self.device else self.model
+        return Job(model, self.optimizer, self.task, self.task.settings)
 
     def threads(self, settings: Settings) -> Any:
         return contextlib.nullcontext()  # as the program has set them
