@@ -50,8 +50,11 @@ READING_PATH = {
     "Optimizers and schedules": [f"optim/{x}.py" for x in ("rules", "optimizers", "schedules")],
     "The training step": ["training/step.py"],
     "Greedy decoding": ["nn/cache.py", "decoding/decoder.py", "decoding/greedy.py"],
-    "To skim: checks, devices and random bits": [
-        *("nn/checks.py", "support/backend.py", "support/streams.py"),
+    "To skim: checks of inputs, and where padding lies": [
+        *(f"nn/{x}.py" for x in ("checks", "module_checks", "mask_forms", "places")),
+    ],
+    "To skip: devices, random bits, modes, and the hook for kernels": [
+        *(f"support/{x}.py" for x in ("backend", "streams", "modes", "slots", "package")),
     ],
 }
 

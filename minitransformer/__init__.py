@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import nn, optim
 from .autograd.checkpoint import checkpoint
 from .autograd.functions import concatenate, maximum, stack, where
-from .autograd.mistakes import missing_attribute
+from .autograd.habits import missing_attribute
 from .autograd.tensor import Tensor, no_grad, op, tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from .autograd.trials import GradcheckError
@@ -18,7 +18,7 @@ from .models.transformer import Transformer
 from .support.errors import Diverged, InputError
 from .support.streams import manual_seed
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "Config",

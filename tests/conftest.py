@@ -31,6 +31,9 @@ settings.register_profile(
     max_examples=12,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile(
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=300
+)
 settings.load_profile("seeded")
 
 

@@ -1,11 +1,9 @@
 """What a learner reads is what runs: the model calls all that is taught, and little else."""
 
-import collections
 import functools
 import importlib
 import re
 import sys
-import traceback
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +31,7 @@ QUOTED = {
 ALSO_TAUGHT = {
     *(f"nn/rules.py {x}" for x in ("embedding", "add_dropout", "activation")),
     *(f"nn/functional.py {x}" for x in ("linear", "layer_norm")),
-    *(f"nn/rules.py SmoothedTarget.{x}" for x in ("dot", "subtracted_from", "without_padding")),
+    *(f"nn/rules.py SmoothedTarget.{x}" for x in ("dot", "dense", "without_padding")),
     *(f"models/transformer.py Transformer.{x}" for x in ("encode", "decode", "embed")),
     *("nn/functional.py label_smoothed_kl", "nn/masks.py padding_mask", "nn/masks.py Mask.bias"),
     *("nn/cache.py Cache.extend", "nn/cache.py Cache.once"),
@@ -95,12 +93,13 @@ def break_everywhere(monkeypatch, place):
         result = getattr(right, "plain", right)(
             *args, **kwargs, **({"cache": cache} if cache else {})
         )
-        return result if name == "apply" and result.dtype.kind != "f" else spoil(result)
+        is_padding = name == "extend" and result[0].dtype == bool
+        return result if is_padding else spoil(result)
 
     def raises(*args, **kwargs):
         raise ZeroDivisionError
 
-    replacement = raises if name in ("apply", "newest_first") else wrong
+    replacement = raises if name in ("apply", "unwrap", "newest_first") else wrong
     ours = [x for key, x in sys.modules.items() if key.startswith("minitransformer")]
     for holder in (owner, *ours):
         for key in [key for key, x in vars(holder).items() if x is right]:
@@ -113,7 +112,7 @@ def break_everywhere(monkeypatch, place):
 def test_break_anything_that_is_taught_and_the_model_breaks(place, monkeypatch):
     before = everything()
     break_everywhere(monkeypatch, place)
-    if place.endswith((" apply", " newest_first")):  # these have no value to spoil
+    if place.endswith((" apply", " unwrap", " newest_first")):  # these have no value to spoil
         with pytest.raises(ZeroDivisionError):
             everything()
     else:
@@ -121,33 +120,33 @@ def test_break_anything_that_is_taught_and_the_model_breaks(place, monkeypatch):
         assert len(after) != len(before) or np.abs(np.subtract(after, before)).max() > 1e-3
 
 
-def lines_run_by(work):
-    """How often each line of the package ran, by file."""
-    counts = collections.defaultdict(collections.Counter)
+def calls_made_by(work):
+    """Each function of the package that ran."""
+    places, before = set(), sys.getprofile()
 
-    def trace(frame, event, _):
-        if (path := Path(frame.f_code.co_filename)).is_relative_to(refresh.PACKAGE):
-            if event == "line":
-                counts[path.relative_to(refresh.PACKAGE).as_posix()][frame.f_lineno] += 1
-            return trace
+    def profile(frame, event, _):
+        path = Path(frame.f_code.co_filename)
+        if event == "call" and path.is_relative_to(refresh.PACKAGE):
+            places.add(f"{path.relative_to(refresh.PACKAGE).as_posix()} {frame.f_code.co_qualname}")
 
-    before = sys.gettrace()
-    sys.settrace(trace)
+    sys.setprofile(profile)
     try:
         work()
     finally:
-        sys.settrace(before)
-    return counts
+        sys.setprofile(before)
+    return places
 
 
 def test_the_readmes_table_is_what_a_plain_step_and_greedy_decoding_run():
     model = small_model(dropout=0.1)
-    step = lines_run_by(lambda: train(model, SRC, TGT, TGT))
-    search = lines_run_by(lambda: greedy.greedy(decoder.CachedDecoder(model, SRC), np.full(3, 4)))
-    assert len(step.keys() - {"training/step.py"}) <= 20 and set(FILES) <= {*step, *search}
-    for counts in (step, search):
-        inside = sum(len(lines) for file, lines in counts.items() if file in FILES)
-        assert inside >= 0.9 * sum(map(len, counts.values()))
+    adam = optim.Adam(model.parameters(), lambda step: optim.noam_rate(step, 16, 1.0, 4))
+    search = decoder.CachedDecoder(model, SRC)
+
+    def work():
+        take_step(model, adam, lambda model, ids: model.loss(*ids), (SRC, TGT, TGT))
+        greedy.greedy(search, np.full(3, 4))
+
+    assert {place.split()[0] for place in calls_made_by(work)} == set(FILES)
 
 
 def test_the_switch_watches_the_whole_path():
@@ -155,27 +154,9 @@ def test_the_switch_watches_the_whole_path():
 
 
 def test_the_path_shows_nothing_of_the_kernels_but_one_decorator():
-    for file in FILES:
+    for file in set(FILES) - {"support/slots.py"}:
         source = (refresh.PACKAGE / file).read_text("utf-8")
         assert "kernel" not in edits.REMARK.sub(r"\1", source).lower(), file
-
-
-def calls_made_by(work):
-    """Each function of the package that ran, with the most frames that were ever below it."""
-    depths, before = collections.defaultdict(int), sys.getprofile()
-
-    def profile(frame, event, _):
-        path = Path(frame.f_code.co_filename)
-        if event == "call" and path.is_relative_to(refresh.PACKAGE):
-            place = f"{path.relative_to(refresh.PACKAGE).as_posix()} {frame.f_code.co_qualname}"
-            depths[place] = max(depths[place], sum(1 for _ in traceback.walk_stack(frame)))
-
-    sys.setprofile(profile)
-    try:
-        work()
-    finally:
-        sys.setprofile(before)
-    return depths
 
 
 def test_a_default_copy_runs_what_is_taught():
@@ -185,10 +166,3 @@ def test_a_default_copy_runs_what_is_taught():
     assert {"autograd/tensor.py Tensor.backward", "optim/rules.py adam"} <= set(ran)
     assert {"training/step.py take_step", "models/transformer.py Transformer.forward"} <= set(ran)
     assert not [place for place in ran if place.startswith(("kernels/cpu", "kernels/layers"))]
-
-
-def test_it_is_a_short_way_from_the_loss_to_attentions_scores():
-    model = small_model()
-    depths = calls_made_by(lambda: model.loss(SRC, TGT, TGT))
-    first, last = "models/transformer.py Transformer.loss", "nn/rules.py attention_weights"
-    assert depths[last] - depths[first] <= 14

@@ -12,9 +12,9 @@ import numpy as np
 from ..support import backend, streams
 from ..support.backend import Array
 from ..support.modes import depth
+from ..support.package import PACKAGE
 from ..support.slots import observing
 from . import graph
-from .mistakes import PACKAGE
 from .rules import Result, Rule
 from .tensor import Tensor
 
@@ -28,24 +28,31 @@ def checkpoint(f: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     if depth.get():
         return f(*args, **kwargs)  # an outer level would keep the activations anyway
 
-    def run() -> tuple[Tensor, list[graph.Node]]:
+    def run() -> tuple[Tensor, list[graph.Node], list[graph.Node]]:
+        """The value, the nodes that `f` made, and the older nodes that those read."""
         start = next(graph.clock)
         with observing(with_inputs):
             out = f(*args, **kwargs)
         if not isinstance(out, Tensor):
             raise TypeError(f"checkpoint needs f to return a Tensor, not {type(out).__name__}")
         made = graph.newest_first(out.node, since=start) if out.node else []
-        return out, [node for node in made if node.parents and node.number > start]
+        made = [node for node in made if node.parents and node.number > start]
+        return out, made, [x for node in made for x in node.parents if x and x.number < start]
 
     def run_again() -> list[graph.Node]:
         with streams.using(copy.deepcopy(stream)):
-            second, made = run()
+            second, made, read = run()
+        if read != inputs:
+            raise RuntimeError(
+                "checkpoint: f read other Tensors the second time it ran. A lambda in a loop sees "
+                "the loop's last values; give them as arguments, as in checkpoint(f, x, layer)"
+            )
         if list(map(outline_of, made)) != outline or differ(second.data, value):
             raise RuntimeError("checkpoint: f computed something else the second time it ran")
         return made
 
     stream, modes = copy.deepcopy(streams.generator()), contextvars.copy_context()
-    out, nodes = run()
+    out, nodes, inputs = run()
     value, outline = out.data, list(map(outline_of, nodes))
     recomputed: dict[int, Any] = {}
 

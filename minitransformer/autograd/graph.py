@@ -11,9 +11,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..support.backend import Array, widen
+from ..support.backend import Array, is_float, widen
 from . import mistakes
-from .mistakes import check_usable
 
 Pullback = Callable[[Array], Sequence[Array]]
 
@@ -22,6 +21,9 @@ clock = itertools.count()
 
 class Node:
     """One value in the graph. A leaf, such as a weight, has no parents."""
+
+    written = -1  # when an optimizer or a loader last overwrote the value
+    grad: Array | None = None
 
     def __init__(
         self,
@@ -35,10 +37,7 @@ class Node:
         self.parents = parents  # None stands for an input that needs no gradient
         self.pullback = pullback
         self.number = next(clock)  # so a Node is always newer than its parents
-        self.written = -1  # when an optimizer or a loader last overwrote the value
         self.keeps_grad = not parents
-        self.grad: Array | None = None
-        self.line: Any = None  # where your code made it, for messages and the explorer
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy is a new Node. Its number must come from the clock of this process."""
@@ -56,7 +55,8 @@ def backward(root: Node, grad: Array, keep_graph: bool = False) -> dict[Node, Ar
     for node in nodes:
         # Everything that used this node is newer and has run, so its gradient is whole.
         grad = arrived.pop(node)
-        grad = grad if grad.dtype == node.dtype else grad.astype(node.dtype)
+        if grad.dtype != node.dtype:  # 16-bit shares were summed in float32
+            grad = grad.astype(node.dtype)
         if node.keeps_grad:
             kept[node] = grad
         for parent, share in pull(node, grad):
@@ -81,13 +81,16 @@ def newest_first(root: Node, since: int = -1) -> list[Node]:
 def pull(node: Node, grad: Array) -> list[tuple[Node, Array]]:
     """Run a node's pullback and pair each parent with its share of the gradient."""
     if node.pullback is None:
-        if node.parents:  # another thread has just freed it
-            check_usable(node)
+        check_usable(node)  # it is a leaf, unless another thread has just freed it
         return []
     shares = node.pullback(grad)
-    mistakes.check_shares(node, grad, shares)
-    pairs = zip(node.parents, shares, strict=True)
-    return [(parent, for_parent(share, parent, node.name)) for parent, share in pairs if parent]
+    if not isinstance(shares, (tuple, list)) or len(shares) != len(node.parents):
+        raise mistakes.wrong_count(node)
+    pairs = []
+    for i, parent in enumerate(node.parents):
+        if parent:
+            pairs.append((parent, for_parent(shares[i], parent, node.name)))
+    return pairs
 
 
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
@@ -102,10 +105,25 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     return grad.sum(axis=stretched, keepdims=True) if stretched else grad
 
 
-def for_parent(grad: Array, parent: Node, name: str) -> Array:
+def for_parent(share: Array, parent: Node, name: str) -> Array:
     """Give a gradient its parent's shape and dtype."""
-    summed = grad
-    if grad.shape != parent.shape:
-        summed = unbroadcast(widen(grad), parent.shape) if grad.ndim >= len(parent.shape) else grad
-        mistakes.check_shape(name, grad, summed, parent)
+    dtype = getattr(share, "dtype", None)
+    if dtype is parent.dtype and share.shape == parent.shape:
+        return share
+    if dtype is None or not is_float(dtype):
+        raise mistakes.not_floats(name, share)
+    summed = share
+    if share.shape != parent.shape and share.ndim >= len(parent.shape):
+        summed = unbroadcast(widen(share), parent.shape)
+    if summed.shape != parent.shape:
+        raise mistakes.wrong_shape(name, share, parent)
     return summed if summed.dtype == parent.dtype else summed.astype(parent.dtype)
+
+
+def check_usable(node: Node) -> None:
+    """Refuse a graph that would give no gradient, or a wrong one."""
+    if node.parents and node.pullback is None:
+        raise mistakes.already_freed(node)
+    for parent in node.parents:
+        if parent and parent.written > node.number:
+            raise mistakes.changed_since(node)

@@ -5,7 +5,8 @@ the gradient with respect to each positional input. Keyword arguments get no gra
 A rule may ignore broadcasting, which the graph undoes.
 
 The rules are plain NumPy and never write in place. So they also run on CuPy arrays, and
-on Tensors, which is where gradients of gradients come from.
+on Tensors, which is where gradients of gradients come from. Skip the `@half` marks, which
+matter only to 16-bit floats.
 """
 
 import itertools
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ..support import half
 from ..support.backend import Array, device_of, is_float, scatter_add, to_device, zero_unless
 from .graph import Pullback
 
@@ -25,14 +27,17 @@ Shape = tuple[int, ...]
 # Arithmetic
 
 
+@half.exact
 def add(x: Array, y: Array) -> Result:
     return x + y, lambda grad: (grad, grad)
 
 
+@half.exact
 def subtract(x: Array, y: Array) -> Result:
     return x - y, lambda grad: (grad, -grad)
 
 
+@half.exact
 def multiply(x: Array, y: Array) -> Result:
     return x * y, lambda grad: (grad * y, grad * x)
 
@@ -42,6 +47,7 @@ def divide(x: Array, y: Array) -> Result:
     return out, lambda grad: (grad / y, -grad * out / y)
 
 
+@half.exact
 def negative(x: Array) -> Result:
     return -x, lambda grad: (-grad,)
 
@@ -63,6 +69,7 @@ def variable_power(x: Array, y: Array) -> Result:
     return out, pullback
 
 
+@half.reads_weights
 def matmul(x: Array, y: Array) -> Result:
     """out[i, j] = Σₖ x[i, k]·y[k, j], so dx = grad·yᵀ and dy = xᵀ·grad."""
 
@@ -125,10 +132,12 @@ def relu(x: Array) -> Result:
     return out, lambda grad: (zero_unless(out > 0, grad),)
 
 
+@half.exact
 def astype(x: Array, *, dtype: Any) -> Result:
     return x.astype(dtype), lambda grad: (grad,)  # the graph casts the gradient back
 
 
+@half.exact
 def transfer(x: Array, *, device: str) -> Result:
     def move(array: Array, to: str) -> Array:
         return array.to(to) if hasattr(array, "to") else to_device(array, to)  # Tensor or array
@@ -185,20 +194,24 @@ def share_among(chosen: Array, axis: Shape) -> Pullback:
 # Moving elements about: the pullback moves each gradient back
 
 
+@half.exact
 def reshape(x: Array, *, shape: Shape) -> Result:
     before = x.shape
     return x.reshape(shape), lambda grad: (grad.reshape(before),)
 
 
+@half.exact
 def transpose(x: Array, *, axes: Shape) -> Result:
     inverse = tuple(axes.index(axis) for axis in range(len(axes)))
     return x.transpose(axes), lambda grad: (grad.transpose(inverse),)
 
 
+@half.exact
 def broadcast_to(x: Array, *, shape: Shape) -> Result:
     return np.broadcast_to(x, shape), lambda grad: (grad,)
 
 
+@half.exact
 def getitem(x: Array, *, index: tuple[Any, ...]) -> Result:
     """Reading x[index] and adding into zeros at [index] are each other's pullback."""
     shape = x.shape
@@ -209,6 +222,7 @@ def scatter(x: Array, *, index: tuple[Any, ...], shape: Shape) -> Result:
     return scatter_add(x, index, shape), lambda grad: (grad[index],)
 
 
+@half.exact
 def concatenate(*parts: Array, axis: int) -> Result:
     out = np.concatenate(parts, axis=axis)
     before = (slice(None),) * (axis % out.ndim)

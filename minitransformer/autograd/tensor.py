@@ -1,8 +1,4 @@
-"""Tensor joins the two halves: `apply` runs a rule and records a Node for its result.
-
-On a first reading, skip every mention of `level`. The level is 0 except inside `mt.grad`,
-which transforms.py explains.
-"""
+"""Tensor joins the two halves: `apply` runs a rule, and records a Node for its result."""
 
 from __future__ import annotations
 
@@ -11,7 +7,7 @@ import functools
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +16,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..support import backend, slots
 from ..support.backend import Array
 from ..support.modes import Mode, depth, paused
-from . import dispatch, graph, mistakes, rules
+from . import dispatch, graph, habits, mistakes, rules
 from .graph import Node
-from .mistakes import in_place, with_pointers
 from .rules import Rule
 
 Axis = int | tuple[int, ...] | None
@@ -31,30 +26,34 @@ adding = threading.Lock()  # threads take turns to add to `.grad`
 
 
 def apply(rule: Rule, *inputs: Any, **options: Any) -> Tensor:
-    """Unwrap the inputs, run the rule, and wrap its value in a Tensor that remembers how."""
-    level = 0
-    for x in inputs:
-        if isinstance(x, Tensor) and x.level > level:
-            level = x.level
-    arrays, parents = [], []
-    for x in inputs:
-        ours = isinstance(x, Tensor) and x.level == level
-        arrays.append(x.data if ours else x)
-        parents.append(x.node if ours else None)
-
-    run = slots.as_asked(rule, arrays)  # the rule itself, unless you asked for kernels or 16 bits
-    try:
-        value, pullback = run(*arrays, **options)
-    except (ValueError, TypeError) as error:
-        shapes = " and ".join(f"{x.shape} on {x.device}" for x in inputs if isinstance(x, Tensor))
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"{rule.__name__} of {shapes}: {error}") from error
-
+    """Unwrap the inputs, run the rule on their arrays, and record how its value was made."""
+    arrays, parents, level = unwrap(inputs)
+    value, pullback = slots.run(rule, arrays, options)  # which is rule(*arrays, **options)
     out = Tensor(value, level=level)
-    if level > paused.get() and any(parents) and backend.is_float(out.dtype):
-        out.node = Node(rule.__name__, out, parents, pullback)
-        out.node.line = mistakes.users_line()
+    if any(parents) and out.data.dtype.kind not in "biu":  # booleans and integers have no slope
+        out.node = Node(rule.__name__, out.data, parents, pullback)
     return out
+
+
+def unwrap(inputs: Sequence[Any], level: int = 0) -> tuple[list[Any], list[Node | None], int]:
+    """Each input's array, and its Node, which is None for a constant and under `no_grad`.
+
+    On a first reading, take the level to be 0. It is higher only inside `mt.grad`, where Tensors
+    hold other Tensors, and only the outermost are unwrapped. transforms.py explains that.
+    """
+    arrays: list[Any] = []
+    parents: list[Node | None] = []
+    is_recording = level > paused.get()
+    for x in inputs:
+        if not isinstance(x, Tensor) or x.level < level:
+            arrays.append(x)
+            parents.append(None)
+        elif x.level == level:
+            arrays.append(x.data)
+            parents.append(x.node if is_recording else None)
+        else:
+            return unwrap(inputs, x.level)
+    return arrays, parents, level
 
 
 def op(rule: Rule) -> Callable[..., Tensor]:
@@ -83,15 +82,44 @@ def comparison(function: Callable[..., Array]) -> Callable[..., Any]:
     )
 
 
+def in_place(combine: Callable[[Any, Any], Tensor], symbol: str) -> Callable[..., Any]:
+    """The method for `-=` or its kin.
+
+    Without it, Python would read `weight -= step` as `weight = weight - step`: a new Tensor, which
+    the model does not hold. So a weight is written in place. Any other Tensor stays as it is.
+    """
+
+    def method(x: Tensor, other: Any) -> Tensor:
+        result = combine(x, other)
+        is_weight = not x.level and (x.is_parameter or (x.node and not x.node.parents))
+        if is_weight and x.node and paused.get() < 0:
+            has_gradient = x.grad is not None and not getattr(other, "requires_grad", False)
+            if x.is_parameter or has_gradient:
+                raise mistakes.update_while_recording(symbol)
+            is_weight = False  # `total = leaf; total += other` builds a graph
+        if not is_weight:
+            x.was_rebound = True
+            return result
+        if result.requires_grad or result.shape != x.shape:
+            raise mistakes.bad_update(symbol, x, result)
+        x.data = as_array(x.data)
+        x.data[...] = result.data
+        x.mark_written()
+        return x
+
+    return method
+
+
 class Tensor:
     """An array (`data`) and, if it needs a gradient, its place in the graph (`node`)."""
 
-    data: Array = mistakes.Data()
     is_parameter = False
     was_rebound = False  # by `+=` or its kin, which a hook's author may expect to change it
 
     def __init__(self, data: Any, requires_grad: bool = False, *, level: int = 0) -> None:
-        self.data = data
+        if type(data) is not np.ndarray or data.dtype.kind != "f":
+            data = data if level and isinstance(data, Tensor) else as_array(data)
+        self.data: Array = data
         self.level = level
         self.node: Node | None = None
         if requires_grad is not False:
@@ -107,11 +135,12 @@ class Tensor:
         seed = tensor(raw(grad), dtype=self.dtype, device=self.device).data
         if seed.shape != self.shape:
             raise ValueError(f"backward got a gradient of shape {seed.shape} for {self.shape}")
+        slots.before_backward(self.node)
         found = graph.backward(self.node, seed)
         with adding:
             while found:
                 node, share = found.popitem()  # which other nodes may share, so it is copied
-                node.grad = Tensor(share.copy() if node.grad is None else node.grad + share).data
+                node.grad = as_array(share.copy() if node.grad is None else node.grad + share)
 
     @property
     def requires_grad(self) -> bool:
@@ -119,7 +148,7 @@ class Tensor:
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if mistakes.flag("requires_grad", wanted) and not backend.is_float(self.dtype):
+        if habits.flag("requires_grad", wanted) and not backend.is_float(self.dtype):
             raise TypeError(f"only floats can have a gradient, and this Tensor is {self.dtype}")
         self.node = (self.node or Node("leaf", self)) if wanted else None
 
@@ -157,7 +186,7 @@ class Tensor:
     # From here on, a Tensor only imitates an array.
 
     if not TYPE_CHECKING:  # so that a type checker still finds a misspelt method
-        __getattr__ = mistakes.missing_attribute
+        __getattr__ = habits.missing_attribute
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -173,7 +202,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return mistakes.Size(self.data.size)
+        return habits.Size(self.data.size)
 
     @property
     def device(self) -> str:
@@ -210,7 +239,7 @@ class Tensor:
         return bool(self.numpy())
 
     def __float__(self) -> float:
-        mistakes.refuse_if_live(self, "a Tensor that becomes a Python float")
+        refuse_if_live(self, "a Tensor that becomes a Python float")
         return float(self.item())
 
     def __int__(self) -> int:
@@ -223,8 +252,7 @@ class Tensor:
         return format(self.item(), spec) if spec else repr(self)
 
     def __getitem__(self, index: Any) -> Tensor:
-        parts = index if isinstance(index, tuple) else (index,)
-        return apply(rules.getitem, self, index=tuple([index_part(part, self) for part in parts]))
+        return apply(rules.getitem, self, index=index_into(self, index))
 
     def __add__(self, other: Any) -> Tensor:
         return apply(rules.add, *operands(self, other))
@@ -311,23 +339,23 @@ class Tensor:
 
     __abs__ = abs
 
-    @with_pointers
+    @habits.reduction
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return reduce(rules.reduce_sum, self, axis, keepdims)
 
-    @with_pointers
+    @habits.reduction
     def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return reduce(rules.reduce_max, self, axis, keepdims)
 
-    @with_pointers
+    @habits.reduction
     def min(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return reduce(rules.reduce_min, self, axis, keepdims)
 
-    @with_pointers
+    @habits.reduction
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         return average(self, axis, keepdims)
 
-    @with_pointers
+    @habits.reduction
     def var(self, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
         centred = (x := backend.widen(self)) - x.mean(axis, keepdims=True)
         return backend.narrow(average(centred * centred, axis, keepdims, ddof), self)
@@ -335,8 +363,9 @@ class Tensor:
     def reshape(self, *shape: Any) -> Tensor:
         return apply(rules.reshape, self, shape=shape[0] if len(shape) == 1 else shape)
 
-    @with_pointers
     def transpose(self, *axes: Any) -> Tensor:
+        if len(axes) == 2 and (self.ndim > 2 or axes[0] in (0, -2)):  # NumPy would swap nothing
+            raise ValueError(habits.hint(".transpose(a, b)"))
         order = axes[0] if len(axes) == 1 else axes
         order = range(self.ndim)[::-1] if order is None or not axes else order
         return apply(rules.transpose, self, axes=normalize_axis_tuple(order, self.ndim))
@@ -345,7 +374,7 @@ class Tensor:
         order = list(range(self.ndim))
         axis1, axis2 = normalize_axis_tuple((axis1, axis2), self.ndim, allow_duplicate=True)
         order[axis1], order[axis2] = order[axis2], order[axis1]
-        return self.transpose(order)
+        return apply(rules.transpose, self, axes=tuple(order))
 
     @property
     def T(self) -> Tensor:
@@ -355,7 +384,7 @@ class Tensor:
     __array_ufunc__, __array_function__ = dispatch.on_ufunc, dispatch.on_function
     __floordiv__, __rfloordiv__ = dispatch.operators(np.floor_divide)
     __mod__, __rmod__ = dispatch.operators(np.remainder)
-    __setitem__ = mistakes.refuse_assignment
+    __setitem__ = habits.refuse_assignment
     dot, trace, diagonal = map(dispatch.method, (np.dot, np.trace, np.diagonal))
     std, prod, cumsum, clip = map(dispatch.method, (np.std, np.prod, np.cumsum, np.clip))
     sort, argsort, any, all = map(dispatch.method, (np.sort, np.argsort, np.any, np.all))
@@ -373,9 +402,9 @@ def tensor(
 ) -> Tensor:
     """A Tensor holding a copy of `data`. Arrays keep their dtype; Python floats become float32."""
     if isinstance(data, Tensor) and (data.level or not requires_grad):
-        mistakes.refuse_if_live(data, "the copy that mt.tensor makes of a Tensor")
+        refuse_if_live(data, "the copy that mt.tensor makes of a Tensor")
     data = raw(data)
-    array = backend.real_numbers(data.copy() if backend.is_array(data) else np.array(data))
+    array = as_array(data.copy() if backend.is_array(data) else np.array(data))
     if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):
         dtype = np.float32
     array = array.astype(array.dtype if dtype is None else dtype, copy=False)
@@ -389,11 +418,38 @@ def raw(x: Any) -> Any:
     return x
 
 
-def operands(*values: Any) -> list[Tensor]:
+def as_array(x: Any) -> Array:
+    """What a Tensor may hold. NumPy turns a 0-d array into a scalar, which cannot be updated."""
+    x = raw(x)
+    return backend.real_numbers(x if backend.is_array(x) else np.asarray(x))
+
+
+def refuse_if_live(x: Any, what: str) -> None:
+    """If backward could still run through x, or a transform is watching it."""
+    while isinstance(x, Tensor):
+        if x.node and x.level > paused.get():
+            nodes = graph.newest_first(x.node)
+            if all(node.pullback for node in nodes if node.parents):
+                raise mistakes.lost_gradient(what)
+        x = x.data
+
+
+def operands(*values: Any) -> Sequence[Tensor]:
     """Tensors for one op. Numbers, lists and integers adopt the dtype of the floats there.
 
     NumPy alone would widen float32 to float64 on meeting `np.sqrt(64)` or an integer array.
     """
+    if len(values) == 2:  # the two commonest cases need little work
+        x, y = values
+        if isinstance(x, Tensor) and x.data.dtype.kind == "f":
+            if isinstance(y, Tensor) and y.data.dtype.kind == "f":
+                return values
+            if isinstance(y, (float, int)) and type(x.data) is np.ndarray:
+                return x, Tensor(np.array(y, x.data.dtype))
+    return converted(values)
+
+
+def converted(values: Sequence[Any]) -> list[Tensor]:
     arrays = [x for x in values if isinstance(x, Tensor) or backend.is_array(x)]
     dtype = next((x.dtype for x in arrays if backend.is_float(x.dtype)), None)
     device = backend.device_of(arrays[0]) if arrays else "cpu"
@@ -431,11 +487,11 @@ def average(x: Tensor, axis: Axis, keepdims: bool, ddof: int = 0) -> Tensor:
     return backend.narrow(total / (count if count > 0 else math.nan), x)
 
 
-def index_part(part: Any, x: Tensor) -> Any:
-    """One entry of an index. A list or an array becomes a private array on x's device."""
-    if isinstance(part, slice) or part is ...:
-        return part
-    part = raw(part)
-    if isinstance(part, list | tuple | range):
-        part = np.array(part) if len(part) else np.zeros(0, int)
-    return tensor(part, device=x.device).data if backend.is_array(part) else part
+def index_into(x: Tensor, index: Any) -> tuple[Any, ...]:
+    """An index as a tuple, in which each list or array is a private array on x's device."""
+    parts = []
+    for part in map(raw, index if isinstance(index, tuple) else (index,)):
+        if isinstance(part, list | tuple | range):
+            part = np.array(part) if len(part) else np.zeros(0, int)
+        parts.append(as_array(part.copy()) if backend.is_array(part) else part)
+    return backend.checked_index(raw(x), tuple(parts))

@@ -12,13 +12,13 @@ from ..autograd.tensor import Tensor, apply, raw
 from ..autograd.trials import ANOTHER_ENGINE, GradcheckError, Judge, Passed, Trial, run_trials
 from ..support import backend
 from ..support.modes import paused
+from ..support.package import PACKAGE
 from ..support.slots import observing
 
 NO_OP = (
     "Each op is right on the inputs that it got, so the gradient is lost between two of them: "
     "look for detach(), .numpy(), .data, .item() or no_grad"
 )
-IN_PAIRS = ("split", "part")  # these hand their gradients to each other, so neither works alone
 
 
 class Call(NamedTuple):
@@ -28,6 +28,7 @@ class Call(NamedTuple):
     rule: Rule
     arrays: list[Any]
     options: dict[str, Any]
+    line: str  # of the program, in words
 
     def __call__(self, grad: Any) -> Any:
         return self.pullback(grad)
@@ -36,7 +37,7 @@ class Call(NamedTuple):
 def record(rule: Rule, /, *arrays: Any, **options: Any) -> Any:
     copies = [x.copy() if backend.is_array(x) else x for x in arrays]  # it may change them
     value, pullback = rule(*arrays, **options)
-    return value, Call(pullback, inspect.unwrap(rule), copies, options)
+    return value, Call(pullback, inspect.unwrap(rule), copies, options, calling_line())
 
 
 def where_is(function: Any) -> str:
@@ -48,19 +49,19 @@ def where_is(function: Any) -> str:
     return f"{path}, line {code.co_firstlineno}"
 
 
-def faults(trial: Trial, judge: Judge) -> Iterator[tuple[graph.Node, Rule, GradcheckError]]:
+def faults(trial: Trial, judge: Judge) -> Iterator[tuple[Call, GradcheckError]]:
     """Each op that fails by itself, in the order of the forward pass."""
     for x, data in trial.before.items():
         x.data = backend.on_device_of(x, data.copy())
     with observing(record):
         root = trial.f().node
     for node in reversed(graph.newest_first(root) if root else []):
-        if isinstance(call := node.pullback, Call) and node.name not in IN_PAIRS:
+        if isinstance(call := node.pullback, Call):
             try:
                 run_trials(*alone(call, node), 1, judge)
             except GradcheckError as error:
                 if not error.undecided:
-                    yield node, call.rule, error
+                    yield call, error
 
 
 def alone(call: Call, node: graph.Node) -> tuple[Callable[..., Tensor], list[Tensor]]:
@@ -83,11 +84,11 @@ def located(judge: Judge) -> Judge:
         except GradcheckError as error:
             if error.undecided:
                 raise
-            node, rule, its_error = next(faults(trial, judge), (None, None, None))
-            if node and its_error:
-                error.rule, error.cause = rule, its_error.cause or its_error.facts
-                place = where_is(rule) + called_at(node)
-                error.place = f"The op at fault is {node.name}, in {place}"
+            call, its_error = next(faults(trial, judge), (None, None))
+            if call and its_error:
+                error.rule, error.cause = call.rule, its_error.cause or its_error.facts
+                place = where_is(call.rule) + call.line
+                error.place = f"The op at fault is {call.rule.__name__}, in {place}"
             elif error.cause:
                 error.place = NO_OP
             raise
@@ -95,12 +96,14 @@ def located(judge: Judge) -> Judge:
     return judge_and_locate
 
 
-def called_at(node: graph.Node) -> str:
-    if not node.line:
-        return ""
-    code, instruction = node.line
-    number = next(line for start, stop, line in code.co_lines() if start <= instruction < stop)
-    return f", as called from {os.path.basename(code.co_filename)}, line {number}"
+def calling_line() -> str:
+    """The innermost line of the checked function that is not ours, if it has one."""
+    for frame, number in traceback.walk_stack(None):
+        if frame.f_code is faults.__code__:
+            break
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (PACKAGE, "numpy"):
+            return f", as called from {os.path.basename(frame.f_code.co_filename)}, line {number}"
+    return ""
 
 
 def check_engine(f: Callable[..., Any]) -> None:

@@ -58,7 +58,7 @@ LOSSES = {
     "nn/rules.py softmax": RULE,
     "nn/rules.py log_softmax": RULE,
     "nn/rules.py label_smoothed_kl": "The logits are (tokens, vocabulary). Of `target`, whose "
-    "class is above, you need `entropy`, `dot`, `subtracted_from`, `without_padding` and `tokens`. "
+    "class is above, you need `entropy`, `dot`, `dense`, `without_padding` and `tokens`. "
     "The pullback's `grad` is one number, which scales the result.",
 }
 NORM = {
@@ -70,7 +70,7 @@ NORM = {
 ATTENTION = {
     "nn/masks.py causal_mask": "Return booleans: True means that the query may attend.",
     "nn/rules.py attention_weights": "q is (..., queries, d_k) and k is (..., keys, d_k). Add "
-    "`mask.bias(slice(0, queries), slice(0, keys), scores)` to the scores, and finish with "
+    "`mask.bias(scores)` to the scores, and finish with "
     "`softmax_or_zeros`.",
     "nn/rules.py attention": "Between P and its product with V, apply your `dropout` rule.",
     "nn/rules.py split_heads": "Head h has features h·d_k to (h + 1)·d_k. x may be a Tensor.",

@@ -75,7 +75,9 @@ def cover(ids: np.ndarray, context: int, count: int, start: int | None = None) -
     places = np.arange(whole) * length
     for first in range(0, whole, count):
         batches.append(windows_at(ids, places[first : first + count], length, start))
-    return batches + [Windows(ids[None, whole * length :], start)] * (len(ids) > whole * length + 1)
+    if len(ids) > whole * length + 1:
+        batches.append(Windows(ids[None, whole * length :], start))
+    return batches
 
 
 @dataclass(frozen=True)

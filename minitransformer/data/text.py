@@ -69,7 +69,7 @@ def decode(data: bytes, name: str, number: int) -> str:
             return data.decode("utf-8-sig")
     if number == 1 and data.startswith(b"\x1f\x8b"):
         raise InputError(f"{name} is gzip data; unpack it, or give a file whose name ends in .gz")
-    cause = "this is not UTF-8" + " text, as it has a NUL byte" * (b"\0" in data)
+    cause = "this is not UTF-8 text, as it has a NUL byte" if b"\0" in data else "this is not UTF-8"
     raise InputError(f"{name}, line {number}: {cause}; save the file as UTF-8")
 
 

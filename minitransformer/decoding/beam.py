@@ -9,7 +9,7 @@ from ..nn import rules
 from ..support.backend import Array, places_of_largest, to_numpy
 from ..support.slots import replaceable
 from ..support.tokens import TRANSLATOR, Special
-from .decoder import Decoder, survivors
+from .decoder import Decoder
 
 ALPHA, OFFSET = 1.0, 5.0  # the paper's α of 0.6 gave short translations of Multi30k
 
@@ -61,7 +61,6 @@ def beam_search(
         # The best `beam` of the rest go on.
         totals = np.where(ends, -np.inf, totals)
         slots = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
-        slots = beside_their_parents(slots, picked(origins, slots))
         log_p, origins, tokens = (picked(x, slots) for x in (totals, origins, tokens))
 
         # A sentence stops when its best prefix could not get into the n-best list even if
@@ -69,7 +68,7 @@ def beam_search(
         hope = log_p.max(axis=1) / length_penalty(limits[live], alpha, offset)
         bar = np.array([nth_score(best[i], n_best) for i in live])
         keeps_up = log_p.max(axis=1) / penalty > [nth_score(finished[i], beam) for i in live]
-        going = survivors((hope > bar) & (keeps_up | np.isinf(bar)))
+        going = np.flatnonzero((hope > bar) & (keeps_up | np.isinf(bar)))
         if not len(going):
             break
         live, log_p, origins = live[going], log_p[going], origins[going]
@@ -116,18 +115,3 @@ def distinct(ranked: list[Hypothesis], n: int, text_of: Callable[..., Any]) -> l
 
 def nth_score(hypotheses: list[Hypothesis], n: int) -> float:
     return hypotheses[n - 1].score if len(hypotheses) >= n else -np.inf
-
-
-def beside_their_parents(slots: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """Each row of `slots`, reordered so that each hypothesis's first child takes its place.
-
-    Any order gives the same search. In this one, few rows of the cache have to move.
-    """
-    sentences, width = np.arange(len(slots))[:, None], slots.shape[1]
-    first_child = np.full((len(slots), origins.max() + 1), width)
-    np.minimum.at(first_child, (sentences, origins), np.arange(width))
-    stays = (first_child[sentences, origins] == np.arange(width)) & (origins < width)
-    result = np.full_like(slots, -1)
-    result[np.nonzero(stays)[0], origins[stays]] = slots[stays]
-    result[result < 0] = slots[~stays]
-    return result

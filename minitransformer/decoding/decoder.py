@@ -71,10 +71,3 @@ class CachedDecoder(Decoder):
     def select(self, sentences: np.ndarray, origins: np.ndarray) -> None:
         super().select(sentences, origins)
         self.src = self.src[sentences]
-
-
-def survivors(going: np.ndarray) -> np.ndarray:
-    """The rows where `going` is true. The last ones fill the gaps, so that the rest stay put."""
-    rows = np.arange(going.sum())
-    rows[~going[: len(rows)]] = np.flatnonzero(going)[going[: len(rows)].sum() :]
-    return rows

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..support.backend import to_numpy
 from ..support.tokens import TRANSLATOR, Special
-from .decoder import Decoder, survivors
+from .decoder import Decoder
 
 
 def greedy(decoder: Decoder, limits: np.ndarray, special: Special = TRANSLATOR) -> list[list[int]]:
@@ -21,7 +21,7 @@ def greedy(decoder: Decoder, limits: np.ndarray, special: Special = TRANSLATOR) 
             if token != special.end:
                 outputs[sentence].append(token)
 
-        going = survivors((tokens != special.end) & (length < limits[live]))
+        going = np.flatnonzero((tokens != special.end) & (length < limits[live]))
         if not len(going):
             break
         if len(going) < len(live):  # finished sentences leave the batch

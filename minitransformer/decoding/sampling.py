@@ -8,7 +8,7 @@ import numpy as np
 from ..support.backend import to_numpy
 from ..support.errors import InputError
 from ..support.fields import field, validate
-from .decoder import Decoder, survivors
+from .decoder import Decoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ def sample(
     for _ in range(how.max_new_tokens):
         logits = to_numpy(decoder.step(tokens[:, None]))  # the one wait for a GPU
         tokens = np.array([draw(x, how, rngs[row]) for row, x in zip(live, logits, strict=True)])
-        going = survivors(~np.isin(tokens, list(ends)))
+        going = np.flatnonzero(~np.isin(tokens, list(ends)))
         if not len(going):
             break
         if len(going) < len(live):

@@ -8,10 +8,10 @@ import inspect
 from typing import Any
 
 from .. import nn
-from ..autograd.mistakes import is_ours
 from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn.module import is_built_in
+from ..support.package import is_ours
 
 LOGITS = 1 << 22  # at a time, since they are by far a model's largest array
 HANDS_ON = nn.MultiheadAttention | nn.blocks.Layer | nn.TransformerEncoder | nn.TransformerDecoder

@@ -1,6 +1,7 @@
 """Modes that wrap every rule through the engine's `observer`: finding a NaN, and profiling."""
 
 import contextlib
+import functools
 import threading
 import time
 import traceback
@@ -9,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import graph, mistakes
+from ..autograd import graph
 from ..autograd.rules import Result, Rule
 from ..autograd.tensor import raw
 from ..kernels import cpu, switch
 from ..support import backend
 from ..support.backend import Array
 from ..support.modes import temporarily
-from ..support.slots import observing
+from ..support.slots import inspector, observing
 from .origins import is_users
 from .table import Table
 
@@ -69,12 +70,19 @@ def find_nan(allow_infinity: bool = False) -> Iterator[None]:
             cause = ", from a gradient that was already not finite" if fault(grad) else ""
             raise NonFiniteError(f"the pullback of {name} gave {found}{cause}; {where}")
 
-    def inspect(node: graph.Node, grad: Array, shares: Any) -> None:
+    def inspect(root: graph.Node) -> None:
         """For the ops that ran before the block."""
-        used = [share for share, parent in zip(shares, node.parents, strict=True) if parent]
-        check_shares(node.name, grad, used, "for its line, wrap the forward pass too")
+        for node in graph.newest_first(root):
+            if node.pullback:
+                node.pullback = functools.partial(inspected, node.name, node.parents, node.pullback)
 
-    with observing(run), temporarily(mistakes.inspector, inspect), np.errstate(all="ignore"):
+    def inspected(name: str, parents: Any, pullback: graph.Pullback, grad: Array) -> Any:
+        shares = pullback(grad)
+        used = [share for share, parent in zip(shares, parents, strict=False) if parent]
+        check_shares(name, grad, used, "for its line, wrap the forward pass too")
+        return shares
+
+    with observing(run), temporarily(inspector, inspect), np.errstate(all="ignore"):
         yield
 
 

@@ -9,8 +9,8 @@ from types import FrameType
 from typing import Any
 
 from ..autograd.graph import Node
-from ..autograd.mistakes import PACKAGE
 from ..autograd.rules import Result, Rule
+from ..support.package import PACKAGE
 from ..support.slots import observing
 
 STUDENTS = "mytransformer"  # the engine in a course folder

@@ -96,7 +96,8 @@ def translating(translator: Translator, text: str) -> Reading:
     written = written[: min(MOST_TOKENS + 1, model.config.max_positions)]
     read = [START, *written[:-1]]
     typed = zip(map(shown, tokenizer.split(text)), source, strict=True)
-    given = [x + pieces([UNKNOWN])[0] * (token == UNKNOWN) for x, token in typed] + pieces([END])
+    given = [x + pieces([UNKNOWN])[0] if token == UNKNOWN else x for x, token in typed]
+    given += pieces([END])
     labels = {"source": given, "read": pieces(read), "written": pieces(written)}
     inputs = [[*source, END]], [read]
     return Reading(inputs, labels, lambda x: pieces([x])[0], written, written[-1] != END)

@@ -115,5 +115,5 @@ def set_spaces(model: Any, settings: dict[str, Any], kind: str) -> None:
         model.normalizer = None
         model.pre_tokenizer = lib.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
         steps = [lib.decoders.Replace("▁", " "), lib.decoders.ByteFallback(), lib.decoders.Fuse()]
-        strips = [lib.decoders.Strip(" ", 1)] * (prefix is not False)
+        strips = [] if prefix is False else [lib.decoders.Strip(" ", 1)]
         model.decoder = lib.decoders.Sequence(steps + strips)

@@ -15,12 +15,14 @@ PACKAGE = resources.files(__name__.partition(".")[0])
 PROVEN = PACKAGE / "kernels/proven.json"
 WATCHED = [
     *(f"autograd/{x}.py" for x in ("graph", "rules", "tensor")),
-    *(f"nn/{x}.py" for x in ("rules", "activations", "functional", "losses", "masks", "bands")),
+    *(f"nn/{x}.py" for x in ("rules", "activations", "functional", "losses", "masks", "places")),
     *(f"nn/{x}.py" for x in ("positions", "module", "layers", "attention", "blocks", "cache")),
-    *("nn/llama.py", "nn/checks.py", "models/transformer.py", "models/language.py"),
+    *(f"nn/{x}.py" for x in ("llama", "checks", "module_checks", "mask_forms")),
+    *(f"models/{x}.py" for x in ("transformer", "language")),
     *(f"optim/{x}.py" for x in ("rules", "optimizers", "schedules")),
     *(f"decoding/{x}.py" for x in ("decoder", "greedy", "prompts", "beam", "scoring")),
-    *("support/streams.py", "support/backend.py", "training/step.py"),
+    *(f"support/{x}.py" for x in ("backend", "streams", "modes", "slots", "package")),
+    "training/step.py",
 ]
 # A docstring or a comment, or else, as group 1, a string that may hold a #.
 REMARK = re.compile(r'''"""(?s:.*?)"""|#.*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')''')

@@ -11,6 +11,7 @@ from ..autograd.tensor import Tensor, apply
 from ..nn import checks, llama, rules
 from ..nn import functional as F
 from ..nn.attention import is_watched
+from ..nn.mask_forms import as_mask
 from ..nn.module import is_built_in
 from ..support.backend import Array, on_device_of
 from . import cpu
@@ -62,7 +63,7 @@ def packed_attention(
     options = F.dropout_options(layer.dropout, layer.training)
     if cache:
         return layer.out_proj(attend_to_cache(layer, packed[0], mask, cache, options))
-    mask = checks.mask(mask, (len(query), heads, query.shape[1], key.shape[1]), query, True)
+    mask = as_mask(mask, (len(query), heads, query.shape[1], key.shape[1]), query, True)
     return layer.out_proj(apply(multi_head_attention, *packed, heads=heads, mask=mask, **options))
 
 
@@ -90,7 +91,7 @@ def attend_to_cache(layer: Any, qkv: Tensor, mask: Any, cache: nn.Cache, options
     k, v = cache.extend(layer, k, v)
     if kv_heads < heads:
         k, v = (Tensor(layer.for_every_head(x.data)) for x in (k, v))
-    mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
+    mask = as_mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
     return Tensor(rules.merge_heads(apply(rules.attention, q, k, v, mask=mask, **options).data))
 
 

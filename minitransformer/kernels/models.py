@@ -51,7 +51,8 @@ def loss_of(
     fits = supported(x.data, weight.data) and x.shape[-1:] == weight.shape[1:]
     if not (kernel and fits and (ids != pad_id).any()):
         return F.label_smoothed_kl(generator(x), targets, smoothing, pad_id)
-    target = SmoothedTarget(ids, len(weight), checks.rate("smoothing", smoothing), pad_id)
+    smoothing = checks.smoothing(smoothing, len(weight), pad_id)
+    target = SmoothedTarget(ids, len(weight), smoothing, pad_id)
     return apply(kernel, x.reshape(-1, x.shape[-1]), weight, target=target, frozen=not weight.node)
 
 

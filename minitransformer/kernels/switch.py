@@ -20,6 +20,7 @@ from .cpu import folding
 FOR_EITHER: dict[Any, Any] = {
     nn.Linear.forward: layers.linear_layer,
     nn.MultiheadAttention.forward: layers.packed_attention,
+    llama.GroupedAttention.forward: layers.packed_attention,
     Transformer.loss: models.translation_loss,
     LanguageModel.loss: models.language_loss,
     optim.Optimizer.update_all: optimizers.adam_together,

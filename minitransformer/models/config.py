@@ -69,7 +69,9 @@ class Config:
 
     def check_for_translation(self) -> None:
         changed = [name for name in LANGUAGE_ONLY if getattr(self, name) != getattr(Config, name)]
-        if changed := changed + ["rotary positions"] * (self.positions == "rotary"):
+        if self.positions == "rotary":
+            changed.append("rotary positions")
+        if changed:
             raise InputError(f"only a language model has {', '.join(changed)}")
 
     @classmethod

@@ -11,9 +11,10 @@ import numpy as np
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import bands, checks, masks, positions
+from ..nn import checks, positions
 from ..nn import functional as F
 from ..nn.llama import Gated, GroupedAttention
+from ..nn.places import Places
 from ..support.slots import replaceable
 from .config import Config
 
@@ -40,14 +41,9 @@ class LanguageModel(nn.Module):
     def final_states(self, ids: Any, real: Any, cache: nn.Cache | None) -> Tensor:
         """What `generator` turns into logits: (batch, length, d_model)."""
         ids = checks.batch_of_ids(ids)
-        real = checks.real_tokens(real, ids)
-        seen = cache.extend(self, Tensor(real), axis=1)[0].data if cache else real  # (batch, keys)
-        start = seen.shape[1] - ids.shape[1]
-        x = self.embed(ids, positions.token_positions(seen)[:, start:])  # (batch, length, d_model)
-        visible = None if seen.all() else seen[:, None, None]
-        causal = nn.Mask(visible, self.config.window, after=0, offset=start)
-        if visible is not None and masks.has_gaps(seen):
-            causal = bands.across_gaps(seen, self.config.window, True, start)
+        places = Places.after(cache, self, checks.real_tokens(real, ids))
+        x = self.embed(ids, places.positions)  # (batch, length, d_model)
+        causal = places.mask(x, causal=True, window=self.config.window)
         for layer in self.layers:
             x = layer(x, causal, cache=cache)
         return self.norm(x) if self.norm else x

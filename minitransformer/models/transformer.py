@@ -1,15 +1,18 @@
 """The model of "Attention Is All You Need" (Vaswani et al., 2017), in the paper's order."""
 
 import math
-from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from .. import nn
 from ..autograd.tensor import Tensor, tensor
-from ..nn import bands, checks, masks, positions
+from ..nn import checks
 from ..nn import functional as F
 from ..nn.module import initialise
-from ..support.backend import Array, on_device_of
+from ..nn.places import Places
+from ..nn.positions import sinusoids
+from ..support.backend import on_device_of
 from ..support.slots import replaceable
 from .config import Config
 
@@ -58,38 +61,30 @@ class Transformer(nn.Module):
 
     def encode(self, src_ids: Any) -> Tensor:
         """The memory that the decoder attends to: (batch, source length, d_model)."""
-        x = self.embed(src_ids, self.src_embedding)
-        return self.encoder(x, self.self_attention_mask(src_ids, causal=False))
+        places = Places(self.is_real(src_ids))
+        x = self.embed(src_ids, self.src_embedding, places.positions)
+        return self.encoder(x, places.mask(x, causal=False, window=self.config.window))
 
     def decode(
         self, tgt_ids: Any, memory: Tensor, src_ids: Any, cache: nn.Cache | None = None
     ) -> Tensor:
         """What `generator` turns into logits: (batch, target length, d_model)."""
-        new = checks.batch_of_ids(tgt_ids)
-        ids = cache.extend(self, Tensor(new), axis=1)[0].data if cache else new  # all so far
-        start = ids.shape[1] - new.shape[1]
-        x = self.embed(ids, self.tgt_embedding, start)
-        causal = self.self_attention_mask(ids, causal=True, start=start)
-        return self.decoder(x, memory, causal, self.not_padding(src_ids), cache=cache)
+        places = Places.after(cache, self, self.is_real(tgt_ids))
+        x = self.embed(tgt_ids, self.tgt_embedding, places.positions)
+        causal = places.mask(x, causal=True, window=self.config.window)
+        padding = on_device_of(x, nn.padding_mask(src_ids, self.config.pad_id))
+        return self.decoder(x, memory, causal, padding, cache=cache)
 
-    def embed(self, ids: Any, table: nn.Embedding, start: int = 0) -> Tensor:
-        """Token vectors times √d_model, plus the encoding of their positions, from `start` on."""
-        c, ids = self.config, checks.batch_of_ids(ids)
-        x = table(ids[:, start:]) * math.sqrt(c.d_model)
-        places = positions.token_positions(ids != c.pad_id)[:, start:]
+    def embed(self, ids: Any, table: nn.Embedding, positions: np.ndarray) -> Tensor:
+        """Token vectors times √d_model, plus the encoding of their positions (section 3.5)."""
+        c = self.config
+        x = table(ids) * math.sqrt(c.d_model)
         if self.positions:
-            x = x + self.positions(checks.learned_positions(places, c.max_positions))
+            x = x + self.positions(checks.learned_positions(positions, c.max_positions))
         elif c.positions == "sinusoidal":
-            x = x + tensor(positions.sinusoids(places, c.d_model), dtype=x.dtype, device=x.device)
+            x = x + tensor(sinusoids(positions, c.d_model), dtype=x.dtype, device=x.device)
         return F.dropout(x, c.dropout, self.training)
 
-    def self_attention_mask(self, ids: Any, causal: bool, start: int = 0) -> nn.Mask:
-        real = masks.padding_mask(checks.batch_of_ids(ids), self.config.pad_id)[:, 0, 0]
-        window = self.config.window
-        mask = nn.Mask(real[:, None, None], window, after=0 if causal else window, offset=start)
-        if masks.has_gaps(real):
-            mask = bands.across_gaps(real, window, causal, start)
-        return replace(mask, array=on_device_of(self.tgt_embedding.weight, mask.array))
-
-    def not_padding(self, ids: Any) -> Array:
-        return on_device_of(self.tgt_embedding.weight, masks.padding_mask(ids, self.config.pad_id))
+    def is_real(self, ids: Any) -> np.ndarray:
+        """(batch, length): False at the padding."""
+        return checks.batch_of_ids(ids) != self.config.pad_id

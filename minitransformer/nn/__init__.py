@@ -3,10 +3,9 @@
 import functools
 from typing import TYPE_CHECKING
 
-from ..autograd.mistakes import missing_attribute
+from ..autograd.habits import missing_attribute
 from . import functional
 from .attention import MultiheadAttention
-from .bands import sliding_window_mask
 from .blocks import (
     TransformerDecoder,
     TransformerDecoderLayer,
@@ -15,7 +14,7 @@ from .blocks import (
 )
 from .cache import Cache
 from .layers import GELU, Dropout, Embedding, LayerNorm, Linear, ReLU, RMSNorm, Sigmoid, SiLU, Tanh
-from .masks import Mask, causal_mask, padding_mask
+from .masks import Mask, causal_mask, padding_mask, sliding_window_mask
 from .module import Module, Parameter
 from .positions import sinusoidal_positions
 from .sequential import Sequential

@@ -11,6 +11,7 @@ from . import checks, rules
 from . import functional as F
 from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
+from .mask_forms import as_mask
 from .module import Module, initialise, is_built_in
 
 Q, K, V = range(3)
@@ -56,34 +57,38 @@ class MultiheadAttention(Module):
         cache: Cache | None = None,
     ) -> Tensor:
         """(batch, queries, d_model). `key` defaults to `query`, and `value` to `key`."""
-        checks.cache(cache)
         query, key, value = checks.attention_inputs(query, key, value, self.embed_dim)
-        q, k, v = self.heads_of(query, key, value, mask, cache)  # (batch, heads, length, d_k)
-        mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
-        if isinstance(mask.array, Tensor) or is_watched(self.pattern):
-            heads = self.attend_step_by_step(q, k, v, mask)
-        else:
-            dropout = F.dropout_options(self.dropout, self.training)
-            heads = apply(rules.attention, q, k, v, mask=mask, **dropout)
-        return self.out_proj(rules.merge_heads(heads))
-
-    def heads_of(
-        self, query: Tensor, key: Tensor, value: Tensor, mask: Any, cache: Cache | None
-    ) -> Sequence[Tensor]:
-        """Q, K and V. Only a subclass with rotary positions has a use for the mask."""
-        q = self.project(query, Q)
+        q = self.project(query, Q)  # (batch, heads, length, d_k)
         if cache is None:
-            return q, self.project(key, K), self.project(value, V)
-        if key is query:  # self-attention: the keys grow with each new token
-            return q, *cache.extend(self, self.project(key, K), self.project(value, V))
-        # The decoder looks at the encoder, whose keys stay the same.
-        return q, *cache.once(self, lambda: (self.project(key, K), self.project(value, V)))
+            k, v = self.project(key, K), self.project(value, V)
+        else:
+            k, v = self.cached(cache, key, value, grows=key is query)
+        heads = self.attend(q, k, v, mask)
+        return self.out_proj(rules.merge_heads(heads))  # (batch, queries, d_model)
 
     def project(self, x: Tensor, part: int) -> Tensor:
         """x times the weights for Q, K or V, split into heads."""
         rows, bias = slice(part * self.embed_dim, (part + 1) * self.embed_dim), self.in_proj_bias
         y = F.linear(x, self.in_proj_weight[rows], None if bias is None else bias[rows])
         return rules.split_heads(y, self.num_heads)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Any) -> Tensor:
+        mask = as_mask(mask, (*q.shape[:-1], k.shape[-2]), q, in_layer=True)
+        if isinstance(mask.array, Tensor) or is_watched(self.pattern):
+            return self.attend_step_by_step(q, k, v, mask)
+        dropout = F.dropout_options(self.dropout, self.training)
+        return apply(rules.attention, q, k, v, mask=mask, **dropout)
+
+    # A first reading can stop here. The rest is for decoding, and for hooks.
+
+    def cached(self, cache: Cache, key: Tensor, value: Tensor, grows: bool) -> Sequence[Tensor]:
+        """K and V. In self-attention they grow with each token, and the source's stay the same."""
+
+        def compute() -> Sequence[Tensor]:
+            return self.project(key, K), self.project(value, V)
+
+        checks.cache(cache)
+        return cache.extend(self, *compute()) if grows else cache.once(self, compute)
 
     def attend_step_by_step(self, q: Tensor, k: Tensor, v: Tensor, mask: Any) -> Tensor:
         """The rule keeps its weights to itself. A hook, or a mask that learns, needs a Tensor."""

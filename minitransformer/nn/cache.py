@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import Tensor
-from ..support.backend import Array, on_device_of
+from ..support.backend import Array, checked_index
 from ..support.slots import replaceable
 from .checks import expect
 
@@ -26,9 +26,7 @@ class Cache:
 
     def extend(self, owner: Any, *new: Tensor, axis: int = -2) -> list[Tensor]:
         """Append `new` to what is cached for `owner`, along the length `axis`, and return all."""
-        expect(owner in self.past or not self.is_a_copy, "this cache was filled by another model")
-        for x in new:
-            expect(not x.requires_grad, "a cache keeps no gradients; use it under mt.no_grad()")
+        self.check(owner, new)
         pairs = zip(new, self.past.get(owner, [None] * len(new)), strict=True)
         self.past[owner] = [append(x.data, past=past, axis=axis) for x, past in pairs]
         return [Tensor(x) for x in self.past[owner]]
@@ -43,7 +41,12 @@ class Cache:
         """Go on with these rows of the batch, in this order."""
         for store in (self.past, self.source):
             for owner, arrays in store.items():
-                store[owner] = [x[on_device_of(x, np.asarray(rows))] for x in arrays]
+                store[owner] = [x[checked_index(x, (np.asarray(rows),))] for x in arrays]
+
+    def check(self, owner: Any, new: Sequence[Tensor]) -> None:
+        expect(owner in self.past or not self.is_a_copy, "this cache was filled by another model")
+        for x in new:
+            expect(not x.requires_grad, "a cache keeps no gradients; use it under mt.no_grad()")
 
     def __deepcopy__(self, memo: Any = None) -> "Cache":
         """For the same model, so the arrays are copied, and their owners are not."""

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..autograd.functions import where
-from ..autograd.mistakes import with_pointers
+from ..autograd.habits import with_hints
 from ..autograd.tensor import Axis, Tensor, apply, axes_of
 from ..support import backend, streams
 from ..support.backend import narrow, widen
 from . import checks, rules
 from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from .mask_forms import as_mask
 
 __all__ = [
     "binary_cross_entropy_with_logits",
@@ -52,21 +53,21 @@ def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     return apply(rules.embedding, weight, ids=ids, padding_idx=padding_idx)
 
 
-@with_pointers
+@with_hints
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """Probabilities along `axis`."""
     (x,) = checks.floats("softmax", x)
     return apply(rules.softmax, x, axis=axis) if x.size else x
 
 
-@with_pointers
+@with_hints
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """Log-probabilities along `axis`."""
     (x,) = checks.floats("log_softmax", x)
     return apply(rules.log_softmax, x, axis=axis) if x.size else x
 
 
-@with_pointers
+@with_hints
 def logsumexp(x: Any, axis: Axis = -1, keepdims: bool = False) -> Tensor:
     """log Σ exp(x). Taking out the largest x stops overflow, and changes no value or gradient."""
     (x,) = checks.floats("logsumexp", x)
@@ -145,7 +146,7 @@ def softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return where(x * beta > threshold, x, np.logaddexp(x * beta, 0) / beta)
 
 
-@with_pointers
+@with_hints
 def scaled_dot_product_attention(
     q: Any,
     k: Any,
@@ -159,7 +160,7 @@ def scaled_dot_product_attention(
     """softmax(Q·Kᵀ/√d_k + mask)·V, for shapes (..., length, d_k). `scale` replaces 1/√d_k."""
     checks.expect(not isinstance(scale, bool | np.bool_), "scale is a number; write is_causal=")
     q, k, v = checks.attention(q, k, v)
-    mask = checks.mask(mask, (*q.shape[:-1], k.shape[-2]), q)
+    mask = as_mask(mask, (*q.shape[:-1], k.shape[-2]), q)
     mask = replace(mask, after=0) if is_causal else mask
     q = q if scale is None else q * (scale * math.sqrt(q.shape[-1]))
     if isinstance(mask.array, Tensor):  # it needs a gradient, so its sum must be in the graph
@@ -177,7 +178,10 @@ def label_smoothed_kl(
     (logits,) = checks.floats("label_smoothed_kl", logits)
     checks.shape("label_smoothed_kl: the logits", logits, "...", "vocabulary")
     size = logits.shape[-1]
-    ids, smoothing = checks.targets(targets, logits.shape), checks.rate("smoothing", smoothing)
+    ids, smoothing = (
+        checks.targets(targets, logits.shape),
+        checks.smoothing(smoothing, size, pad_id),
+    )
     target = rules.SmoothedTarget(ids, size, smoothing, pad_id)
     return apply(rules.label_smoothed_kl, logits.reshape(-1, size), target=target)
 
@@ -185,7 +189,7 @@ def label_smoothed_kl(
 def weights_in_graph(q: Tensor, k: Tensor, mask: Any) -> Tensor:
     """Attention's weights as a Tensor: (..., queries, keys)."""
     scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
-    scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
+    scores = scores + mask.bias(scores)
     return apply(rules.masked_softmax, scores) if scores.size else scores
 
 

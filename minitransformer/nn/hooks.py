@@ -35,7 +35,8 @@ class Handle:
 
     def after(self, module: Any, args: Any, kwargs: Any, out: Any) -> Any:
         """The module's output."""
-        changed = self.run(module, args, *[kwargs] * self.with_kwargs, out, given=out)
+        inputs = (args, kwargs) if self.with_kwargs else (args,)
+        changed = self.run(module, *inputs, out, given=out)
         return out if changed is None else changed
 
     def run(self, *arguments: Any, given: Any) -> Any:

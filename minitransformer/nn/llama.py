@@ -1,17 +1,16 @@
 """What Llama changed in a layer: a gated activation, rotary positions, and shared keys."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..autograd.functions.shapes import split
 from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply
 from ..support.backend import Array, on_device_of
+from ..support.slots import replaceable
 from . import checks, rules
 from . import functional as F
-from .attention import MultiheadAttention
+from .attention import K, MultiheadAttention, Q, V
 from .cache import Cache
 from .layers import fill, xavier_uniform, zeros
 from .module import Module, initialise
@@ -77,23 +76,37 @@ class GroupedAttention(MultiheadAttention):
         d, width = self.embed_dim, self.kv_heads * self.d_k
         fill(self.in_proj_weight, np.concatenate([xavier_uniform(n, d) for n in (d, width, width)]))
 
-    def heads_of(
-        self, query: Tensor, key: Tensor, value: Tensor, mask: Any, cache: Cache | None
-    ) -> Sequence[Tensor]:
-        checks.expect(key is query is value, "GroupedAttention is only self-attention")
-        qkv = F.linear(query, self.in_proj_weight, self.in_proj_bias)
-        every_head = rules.split_heads(qkv, self.num_heads + 2 * self.kv_heads)
-        q, k, v = split(every_head, [self.num_heads, self.num_heads + self.kv_heads], axis=1)
+    @replaceable
+    def forward(
+        self,
+        query: Any,
+        key: Any = None,
+        value: Any = None,
+        mask: Any = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
+        checks.cache(cache)
+        x, key, value = checks.attention_inputs(query, key, value, self.embed_dim)
+        checks.expect(x is key is value, "GroupedAttention is only self-attention")
+        q, k, v = (self.project(x, part) for part in (Q, K, V))
         if self.rotary_base:
             start = self.tokens_in(cache)
-            places = np.arange(start, start + qkv.shape[1])
+            places = np.arange(start, start + x.shape[1])
             if getattr(mask, "positions", None) is not None:
                 places = mask.positions[:, None, start:]  # each row has its own
-            cos, sin = on_device_of(qkv, turns(places, self.d_k, self.rotary_base))
-            q, k = (apply(rotate, x, cos=cos, sin=sin, d_k=self.d_k) for x in (q, k))
+            cos, sin = on_device_of(q, turns(places, self.d_k, self.rotary_base))
+            q, k = (apply(rotate, each, cos=cos, sin=sin, d_k=self.d_k) for each in (q, k))
         if cache:
             k, v = cache.extend(self, k, v)
-        return q, self.for_every_head(k), self.for_every_head(v)
+        heads = self.attend(q, self.for_every_head(k), self.for_every_head(v), mask)
+        return self.out_proj(rules.merge_heads(heads))
+
+    def project(self, x: Tensor, part: int) -> Tensor:
+        """K and V have fewer heads than Q, and so fewer rows of the weight."""
+        d, width, bias = self.embed_dim, self.kv_heads * self.d_k, self.in_proj_bias
+        rows = (slice(d), slice(d, d + width), slice(d + width, None))[part]
+        y = F.linear(x, self.in_proj_weight[rows], None if bias is None else bias[rows])
+        return rules.split_heads(y, y.shape[-1] // self.d_k)
 
     def tokens_in(self, cache: Cache | None) -> int:
         return cache.past[self][0].shape[-2] if cache and self in cache.past else 0

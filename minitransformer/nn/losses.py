@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.mistakes import with_pointers
+from ..autograd.habits import with_hints
 from ..autograd.rules import Result
 from ..autograd.tensor import Tensor, apply, operands, raw
 from ..support import backend
@@ -14,7 +14,7 @@ from ..support.errors import InputError
 from . import checks, rules
 
 
-@with_pointers
+@with_hints
 def cross_entropy(
     logits: Any,
     targets: Any,

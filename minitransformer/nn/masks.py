@@ -8,8 +8,7 @@ import numpy as np
 from ..autograd.tensor import raw
 from ..support import backend
 from ..support.backend import Array
-
-ALL = slice(None)
+from ..support.errors import InputError
 
 
 def padding_mask(ids: Any, pad_id: int = 0) -> Array:
@@ -36,36 +35,29 @@ class Mask:
     offset: int = 0  # query i stands at key i + offset; keys − queries aligns the last of each
     positions: np.ndarray | None = None  # (batch, keys), if padding lies between a row's tokens
 
-    def bias(self, queries: slice, keys: slice, like: Array) -> Array:
-        """What to add to a block of scores: −∞ where the key is hidden."""
-        bias = backend.on_device_of(like, np.zeros((1, 1), like.dtype))
-        if self.array is not None:
-            block = self.block(queries, keys)
-            bias = np.where(block, bias, -np.inf) if block.dtype == bool else bias + block
-        if self.after is not None:
-            visible = keys_up_to(self.offset + self.after, queries, keys)
-            bias = np.where(backend.on_device_of(like, visible), bias, -np.inf)
-        if self.before is not None:
-            too_early = keys_up_to(self.offset - self.before - 1, queries, keys)
-            bias = np.where(backend.on_device_of(like, too_early), -np.inf, bias)
-        return bias.astype(like.dtype)
+    def bias(self, scores: Array) -> Array:
+        """What to add to the scores, (..., queries, keys): −∞ where a key is hidden, or else 0."""
+        in_band = np.where(self.band(*scores.shape[-2:]), 0, -np.inf).astype(scores.dtype)
+        bias = backend.on_device_of(scores, in_band)
+        if self.array is None:
+            return bias
+        if self.array.dtype == bool:
+            return np.where(self.array, bias, -np.inf)
+        return (bias + self.array).astype(scores.dtype)
 
-    def block(self, queries: slice, keys: slice) -> Array:
-        """That part of the array. An axis of length 1 stands for all."""
-        array: Array = self.array
-        rows, columns = array.shape[-2:]
-        return array[..., queries if rows > 1 else ALL, keys if columns > 1 else ALL]
-
-
-def keys_up_to(shift: int, queries: slice, keys: slice) -> np.ndarray:
-    """A block of the causal mask, shifted so that query i sees the keys up to i + shift."""
-    rows, columns = queries.stop - queries.start, keys.stop - keys.start
-    shift = min(max(shift + queries.start - keys.start, -rows), columns)  # now within the block
-    top, left = max(shift, 0), max(-shift, 0)
-    whole = causal_mask(max(top + rows, left + columns))
-    return whole[top : top + rows, left : left + columns]
+    def band(self, queries: int, keys: int) -> np.ndarray:
+        """True where a key is near enough to a query. It broadcasts to (queries, keys)."""
+        if (self.before, self.after, self.offset, queries) == (None, 0, 0, keys):
+            return causal_mask(keys)
+        if self.before is None and self.after is None:
+            return np.ones((1, 1), bool)
+        ahead = np.arange(keys) - np.arange(queries)[:, None] - self.offset  # of the key
+        before, after = (np.inf if reach is None else reach for reach in (self.before, self.after))
+        return (-before <= ahead) & (ahead <= after)
 
 
-def has_gaps(real: np.ndarray) -> bool:
-    """Whether padding lies between the tokens of a row, which bands.py then deals with."""
-    return bool((real[:, 1:] & ~real[:, :-1] & (real.cumsum(axis=1)[:, :-1] > 0)).any())
+def sliding_window_mask(length: int, window: int, causal: bool = False) -> np.ndarray:
+    """(queries, keys): each position sees itself and `window` positions to each side."""
+    if window < 0:
+        raise InputError(f"window must not be negative, but is {window}")
+    return Mask(before=window, after=0 if causal else window).band(length, length)

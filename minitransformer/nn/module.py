@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 
-from ..autograd.mistakes import PACKAGE, is_ours
 from ..autograd.tensor import Tensor, no_grad, raw, tensor
 from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
 from ..support.modes import temporarily
-from . import checks
+from ..support.package import PACKAGE, is_ours
 from .hooks import Handle, Hook
+from .module_checks import check_assignment, keywords_for
 
 In = ParamSpec("In")
 Out = TypeVar("Out", covariant=True)
@@ -63,7 +63,7 @@ class Module:
     def __call__(self: Callee[In, Out], *args: In.args, **kwargs: In.kwargs) -> Out:
         for hook in self.forward_pre_hooks:
             args, kwargs = hook.before(self, args, kwargs)
-        out = self.forward(*args, **checks.keywords_for(self.forward, kwargs))
+        out = self.forward(*args, **keywords_for(self.forward, kwargs))
         for hook in self.forward_hooks:
             out = hook.after(self, args, kwargs, out)
         return out
@@ -127,7 +127,7 @@ class Module:
     # A first reading can stop here. The rest is hooks, buffers, saving and printing.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        checks.assignment(name, vars(self).get(name), value)
+        check_assignment(name, vars(self).get(name), value)
         if name in self.buffer_names and value is not None and not isinstance(value, Tensor):
             value = tensor(value, device=backend.device_of(value))
         object.__setattr__(self, name, value)

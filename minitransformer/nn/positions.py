@@ -13,11 +13,3 @@ def sinusoids(positions: np.ndarray, d_model: int) -> np.ndarray:
     position, feature = positions[..., None], np.arange(d_model)
     angle = position / 10000 ** (feature // 2 * 2 / d_model)
     return np.where(feature % 2 == 0, np.sin(angle), np.cos(angle)).astype(np.float32)
-
-
-def token_positions(real: np.ndarray) -> np.ndarray:
-    """Each token's position, which is the number of real ones before it: (batch or 1, length)."""
-    columns = np.arange(real.shape[1])
-    so_far = real.cumsum(axis=1)
-    positions = np.where(real, so_far - 1, columns - (so_far == 0).sum(axis=1, keepdims=True))
-    return columns[None] if (positions == columns).all() else np.maximum(positions, 0)

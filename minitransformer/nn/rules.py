@@ -11,13 +11,13 @@ import numpy as np
 
 from ..autograd import rules
 from ..autograd.rules import Result
-from ..support import streams
+from ..support import half, streams
 from ..support.backend import Array, device_of, namespace, on_device_of, scatter_add, zero_unless
-from ..support.errors import InputError
 from .activations import gelu, gelu_tanh, silu
 from .masks import Mask
 
 
+@half.reads_weights
 def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     """y = x·Wᵀ + b, so dx = dy·W and dW = dyᵀ·x. Every token shares b, so db = Σ dy."""
     shape = x.shape
@@ -31,6 +31,8 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     return y.reshape(*shape[:-1], len(weight)), pullback
 
 
+@half.exact
+@half.reads_weights
 def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
     """y = W[ids]. Each row of W collects the gradient of every place that read it."""
 
@@ -56,6 +58,7 @@ def log_softmax(x: Array, *, axis: int) -> Result:
     return y, lambda grad: (grad - np.exp(y) * grad.sum(axis=axis, keepdims=True),)
 
 
+@half.reads_weights
 def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
     """y = n·w + b, where n = (x − μ) / σ and σ = √(variance + ε).
 
@@ -75,6 +78,7 @@ def layer_norm(x: Array, weight: Array, bias: Array, *, eps: float) -> Result:
     return n * weight + bias, pullback
 
 
+@half.reads_weights
 def rms_norm(x: Array, weight: Array, *, eps: float) -> Result:
     """y = n·w, where n = x / r and r = √(mean(x²) + ε): LayerNorm with no mean and no bias.
 
@@ -117,7 +121,7 @@ def activation(x: Array, *, kind: str, rate: float, seed: int) -> Result:
 def attention_weights(q: Array, k: Array, mask: Mask) -> Array:
     """softmax(Q·Kᵀ/√d_k + mask), with zeros for a query that sees no key."""
     scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])  # (..., queries, keys)
-    scores = scores + mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)
+    scores = scores + mask.bias(scores)
     return softmax_or_zeros(scores)
 
 
@@ -167,51 +171,39 @@ class SmoothedTarget:
 
     def __init__(self, ids: np.ndarray, vocab_size: int, smoothing: float, pad_id: int | None):
         others = vocab_size - (1 if pad_id is None else 2)
-        if not 0 <= (pad_id or 0) < vocab_size:
-            raise InputError(f"pad_id {pad_id} is not among {vocab_size} ids")
-        if smoothing and others < 1:
-            raise InputError(f"a vocabulary of {vocab_size} has no token to smooth towards")
         self.ids = ids  # (tokens,), on the host
         self.pad_id = -1 if pad_id is None else pad_id
-        self.right = 1 - smoothing
-        self.wrong = smoothing / others if smoothing else 0.0
+        self.right, self.wrong = 1 - smoothing, smoothing / max(others, 1)
         self.entropy = -x_log_x(self.right) - others * x_log_x(self.wrong)
         self.tokens = max(int((ids != self.pad_id).sum()), 1)  # what the mean divides by
 
+    def dense(self, like: Array) -> Array:
+        """t itself: (tokens, vocabulary)."""
+        t = namespace(device_of(like)).full(like.shape, self.wrong, like.dtype)
+        if self.pad_id >= 0:
+            t[:, self.pad_id] = 0
+        t[np.arange(len(t)), self.ids] = self.right
+        return t
+
     def dot(self, log_p: Array) -> Array:
-        """Σ t·log p for each row. t takes only two values besides 0, so this has a closed form."""
-        total = (self.right - self.wrong) * log_p[self.right_places(log_p)]
+        """Σ t·log p for each row. It leaves out the terms where t is 0, as log p may be −∞."""
+        total = (self.right - self.wrong) * log_p[np.arange(len(log_p)), self.ids]
         if self.wrong:
             before, after = log_p[:, : max(self.pad_id, 0)], log_p[:, self.pad_id + 1 :]
             total = total + self.wrong * (before.sum(axis=-1) + after.sum(axis=-1))
         return total
-
-    def dense(self, like: Array, sign: int = 1) -> Array:
-        """t itself, or −t: (tokens, vocabulary)."""
-        t = namespace(device_of(like)).full(like.shape, sign * self.wrong, like.dtype)
-        if self.pad_id >= 0:
-            t[:, self.pad_id] = 0
-        t[self.right_places(like)] = sign * self.right
-        return t
-
-    def subtracted_from(self, p: Array) -> Array:
-        """p − t. NumPy adds into a temporary array, where it would make a new one to subtract."""
-        return self.dense(p, sign=-1) + p
 
     def without_padding(self, rows: Array) -> Array:
         """Zero the rows whose target is padding. Multiplying by 0 would let a NaN through."""
         real = (self.ids != self.pad_id).reshape(-1, *[1] * (rows.ndim - 1))
         return rows if real.all() else np.where(on_device_of(rows, real), rows, 0)
 
-    def right_places(self, like: Array) -> tuple[Array, Array]:
-        """The row and the column of each right token."""
-        return on_device_of(like, np.arange(len(self.ids))), on_device_of(like, self.ids)
-
 
 def x_log_x(x: float) -> float:
     return x * math.log(x) if x else 0.0
 
 
+@half.stays_wide
 def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
     """KL(t ‖ p) = Σ t·log t − Σ t·log p, averaged over the tokens that are not padding.
 
@@ -222,7 +214,7 @@ def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
     losses = target.without_padding(-target.entropy - target.dot(log_p))  # (tokens,)
 
     def pullback(grad: Array) -> tuple[Array]:
-        p = np.exp(log_p)
-        return (target.without_padding(target.subtracted_from(p)) * (grad / target.tokens),)
+        p_minus_t = np.exp(log_p) - target.dense(log_p)
+        return (target.without_padding(p_minus_t) * (grad / target.tokens),)
 
     return losses.sum() / target.tokens, pullback

@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING
 
-from ..autograd.mistakes import missing_attribute
+from ..autograd.habits import missing_attribute
 from .muon import Muon
 from .optimizers import SGD, Adam, AdamW, Optimizer
 from .schedules import cosine_rate, noam_rate

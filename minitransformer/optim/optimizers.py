@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..autograd import mistakes
-from ..autograd.tensor import Tensor
-from ..nn import checks
+from ..autograd.tensor import Tensor, as_array
 from ..nn.checks import at_least_zero, expect
 from ..support.backend import Array, on_device_of, widen
+from ..support.package import is_ours
 from ..support.slots import replaceable
-from . import rules, saving
+from . import guards, rules, saving
+from .groups import check_rates, read_groups
 from .saving import State
 
 Rate = float | Callable[[int], float]
@@ -38,12 +39,13 @@ class Optimizer:
     ) -> None:
         expect(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be positive")
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
-        self.groups = checks.groups(params)  # a tied parameter is here only once
+        self.groups = read_groups(params)  # a tied parameter is here only once
         for settings in ({"lr": lr, "weight_decay": weight_decay}, *self.groups.values()):
-            checks.rates(settings)
+            check_rates(settings)
         self.state: dict[Tensor, State] = {}
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
+        self.stillness: guards.Stillness | None = None
 
     def zero_grad(self) -> None:
         """Forget the gradients. `backward` adds, so without this they would pile up."""
@@ -55,11 +57,17 @@ class Optimizer:
         live = [parameter for parameter in self.groups if parameter.grad is not None]
         rates = [self.value_of("lr", parameter) for parameter in live]
         decays = [self.value_of("weight_decay", parameter) for parameter in live]
+        if not (self.stillness or is_ours(self.update)):
+            self.stillness = guards.Stillness(self.groups)
+        for parameter in live:
+            parameter.data = as_array(parameter.data)  # a scalar may have been assigned to it
         if live:
             self.update_all(live, rates, decays, self.clip_scale(live))
         self.steps += 1
         for parameter in live:
             parameter.mark_written()
+        if self.stillness:
+            self.stillness.after_step(live, rates)
 
     @replaceable
     def update_all(
@@ -67,7 +75,9 @@ class Optimizer:
     ) -> None:
         for x, lr, decay in zip(live, rates, decays, strict=True):
             grad = x.grad if self.max_grad_norm is None else x.grad * scale
-            mistakes.checked_update(self.update, x.data, grad, self.advance(x), lr, decay)
+            returned = self.update(x.data, grad, self.advance(x), lr, decay)
+            if hasattr(returned, "shape") and returned is not x.data:
+                raise mistakes.not_in_place("update returned another array than the weight")
 
     def update(self, weight: Array, grad: Array, state: State, lr: float, decay: float) -> Any:
         """Change one parameter's array in place. `state` has its "step", and its averages."""
@@ -84,7 +94,7 @@ class Optimizer:
             return 1.0
         self.grad_norm = norm = np.sqrt(rules.squared_norm(*(x.grad for x in live)))
         if self.checks_gradients and not np.isfinite(norm):
-            raise mistakes.not_finite(list(self.groups))
+            raise guards.not_finite(list(self.groups))
         return np.minimum(self.max_grad_norm / (norm + 1e-6), 1.0)
 
     def advance(self, parameter: Tensor) -> State:
@@ -168,4 +178,4 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, max_grad_norm=max_grad_norm)
         self.weight_decay = weight_decay
-        checks.rates({"weight_decay": weight_decay})
+        check_rates({"weight_decay": weight_decay})

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.mistakes import is_ours
 from ..autograd.tensor import Tensor, raw
 from ..nn.checks import expect
 from ..support import backend
+from ..support.package import is_ours
 
 State = dict[str, Any]  # one parameter's
 NUMBERS = int | float | np.number | np.bool_

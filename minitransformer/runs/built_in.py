@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from ..autograd.mistakes import is_ours
 from ..models.config import Config
 from ..models.language import LanguageModel
 from ..models.transformer import Transformer
@@ -18,6 +17,7 @@ from ..nn.module import about_to_load, is_built_in
 from ..support import backend, streams
 from ..support.errors import InputError
 from ..support.modes import temporarily
+from ..support.package import is_ours
 
 MODELS = (LanguageModel, Transformer)
 

@@ -8,8 +8,8 @@ import textwrap
 from typing import Any
 
 from .. import nn
-from ..autograd.mistakes import PACKAGE
 from ..kernels.edits import digest_of, edited_files
+from ..support.package import PACKAGE
 
 Changes = dict[str, str]  # a digest of each edited file, and of each class of the user's
 UNKNOWN = ""  # in place of a digest. It agrees with any

@@ -216,11 +216,12 @@ def kinds_of(given: dict[str, Any], is_language: bool) -> list[str]:
     preset = str(given.get("preset", usual))
     check_known("preset", preset, PRESETS)
     if is_language:
-        return ["language", preset, *["tuning a language model"] * bool(given.get("init"))]
+        kinds = ["language", preset]
+        return [*kinds, "tuning a language model"] if given.get("init") else kinds
     if given.get("init"):
         return [preset, "tuning a translator"]
     if preset == "tiny" and given.get("norm_first", True):
-        return ["translator", *["characters"] * (given.get("tokenizer") == "char")]
+        return ["translator", "characters"] if given.get("tokenizer") == "char" else ["translator"]
     return [preset]
 
 

@@ -26,7 +26,7 @@ def is_array(value: Any) -> bool:
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
 
 
 def is_numeric(value: Any) -> bool:
@@ -86,7 +86,17 @@ def to_device(array: Array, device: str) -> Array:
 
 def on_device_of(like: Array, array: Array) -> Array:
     """`array`, on the device of `like`."""
-    return to_device(array, device_of(like))
+    return array if type(like) is type(array) is np.ndarray else to_device(array, device_of(like))
+
+
+def checked_index(x: Array, index: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`index`, with its arrays on x's device. NumPy judges it, since CuPy wraps a bad index."""
+    if not any(map(is_array, index)):
+        return index
+    if on_gpu(x):
+        on_host = tuple(to_numpy(part) if on_gpu(part) else part for part in index)
+        np.empty(x.shape, dtype=[])[on_host]  # its elements take no memory
+    return tuple(on_device_of(x, part) if is_array(part) else part for part in index)
 
 
 def zero_unless(keep: Array, x: Array) -> Array:

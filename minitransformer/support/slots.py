@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from . import half
-from .backend import is_half
+from .backend import device_of, is_half
 from .modes import Mode, temporarily
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,21 +18,41 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # By plain function, its kernel. `mt.use_kernels` sets this.
 offered: ContextVar[Mapping[Any, Any]] = ContextVar("offered", default={})  # noqa: B039
 observer: ContextVar[Any] = ContextVar("observer", default=None)  # `observing` sets this
+# `explain.find_nan` sets this, to watch a graph that was made before its block.
+inspector: ContextVar[Any] = ContextVar("inspector", default=None)
 
 
-def as_asked(rule: Function, arrays: Sequence[Any]) -> Function:
-    """What `apply` runs for a rule."""
-    run: Any = rule
-    dtype = half.mixed.get() if rule.__name__ in half.ROUNDED else None
+def run(rule: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Any:
+    """The one hook on the way to a rule, for kernels, 16 bits and observers."""
+    is_plain = not (offered.get() or observer.get() or half.mixed.get())
+    for x in arrays:
+        if hasattr(x, "dtype") and x.dtype.itemsize == 2:
+            is_plain = False
+    try:
+        return (rule if is_plain else as_asked(rule, arrays))(*arrays, **options)
+    except Exception as error:
+        shapes = (f"{x.shape} on {device_of(x)}" for x in arrays if hasattr(x, "shape"))
+        error.add_note(f"in {rule.__name__} of {' and '.join(shapes)}")
+        raise
+
+
+def as_asked(rule: Callable[..., Any], arrays: Sequence[Any]) -> Callable[..., Any]:
+    wrapped = rule
+    dtype = half.mixed.get() if rule in half.READS_WEIGHTS else None
     if dtype or any(map(is_half, arrays)):
-        run = half.in_float32(rule)
+        wrapped = half.in_float32(rule)
     if rule in offered.get():
-        run = kernel_or(rule, run)
+        wrapped = kernel_or(rule, wrapped)
     if dtype:
-        run = half.on_rounded_inputs(run, dtype)
+        wrapped = half.on_rounded_inputs(wrapped, dtype)
     if observe := observer.get():
-        run = observe(run if run is rule else functools.wraps(rule)(run))
-    return cast(Function, run)
+        wrapped = observe(wrapped if wrapped is rule else functools.wraps(rule)(wrapped))
+    return wrapped
+
+
+def before_backward(root: Any) -> None:
+    if inspect := inspector.get():
+        inspect(root)
 
 
 def observing(run: Callable[..., Any], variable: ContextVar[Any] = observer) -> Mode:

@@ -20,7 +20,7 @@ from ..support import backend
 from ..support.errors import InputError
 
 SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
-IN_STATE_DICT = ("optimizer.state", "optimizer.steps")
+IN_STATE_DICT = ("optimizer.state", "optimizer.steps", "optimizer.stillness")
 
 
 class Attributes:

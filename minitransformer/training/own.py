@@ -59,7 +59,10 @@ def train(
     task = Own(batch, loss, validate, settings, model.parameters())
     plan, folder = Program(model, optimizer, task, device), None if out is None else Folder(out)
     try:
-        return loop.train(plan, folder, resume, on_log).rows
+        rows = loop.train(plan, folder, resume, on_log).rows
+        if optimizer.stillness:
+            optimizer.stillness.refuse_if_still()
+        return rows
     except Interrupted as stop:
         with contextlib.suppress(OSError):  # standard error may be what stopped it
             note(f"{stop}; continue with resume=True" if folder else str(stop))

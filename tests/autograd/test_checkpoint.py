@@ -75,3 +75,11 @@ def test_another_mask_is_refused_though_the_value_is_the_same(nested):
     out = mt.checkpoint(f, mt.tensor(np.ones((2, 8)), requires_grad=True))
     with pytest.raises(RuntimeError, match="computed something else"):
         out.sum().backward()
+
+
+def test_a_lambda_that_now_reads_other_weights_is_refused(plain_device):
+    x, gates = leaf([1.0, 2.0], plain_device), [leaf(0.0, plain_device) for _ in range(2)]
+    for gate in gates:
+        x = mt.checkpoint(lambda h: h + gate * h.tanh(), x)  # noqa: B023
+    with pytest.raises(RuntimeError, match="read other Tensors"):
+        x.sum().backward()

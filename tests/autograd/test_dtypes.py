@@ -130,3 +130,12 @@ def test_float32_stays_float32(other):
 def test_a_float16_mean_does_not_overflow():
     mean = mt.tensor(np.full(70_000, 100, np.float16)).mean()
     assert (mean.item(), mean.dtype) == (100, np.float16)
+
+
+@pytest.mark.parametrize("name", ["total", "add", "label_smoothed_kl"])
+def test_a_float16_op_of_ones_own_computes_in_float32_whatever_its_name(name):
+    def rule(a, b, c):
+        return a + b - c, lambda grad: (grad, grad, -grad)
+
+    rule.__name__, x = name, mt.tensor(60_000, dtype=np.float16)
+    assert (y := mt.op(rule)(x, x, x)).item() == 60_000 and y.dtype == np.float16

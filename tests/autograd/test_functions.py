@@ -1,6 +1,8 @@
 """NumPy's functions at their edges. The op table has the ordinary cases."""
 
+import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from minitransformer.nn import functional as F
 from minitransformer.support.modes import temporarily
 from minitransformer.support.slots import observer
 
-from ..helpers import assert_close, host, leaf
+from ..helpers import assert_close, leaf
 from ..op_table.numpy_functions import EINSUMS
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4))
@@ -113,16 +115,16 @@ def test_an_einsum_that_is_a_matrix_product_is_one():
     assert peak < 8 * a.data.nbytes
 
 
-def test_the_pullback_of_split_makes_the_whole_array_once():
-    x, sizes = leaf(np.ones((50, 10))), []
-    total = mt.stack(np.split(x, 50)[1:]).sum()
-
-    def inspect(node, grad, shares):
-        sizes.extend(share.size for share in shares if node.name in ("split", "part"))
-
-    with temporarily(mt.autograd.mistakes.inspector, inspect):
-        total.backward()
-    assert sum(sizes) == x.size and host(x.grad).sum(1).tolist() == [0] + [10] * 49
+def test_threads_may_share_the_pullback_of_a_split():
+    _, pullback = mt.vjp(lambda x: np.split(x, 4), np.ones(8))
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            found = list(pool.map(lambda i: pullback([np.full(2, i * 1.0)] * 4)[0], range(1000)))
+    finally:
+        sys.setswitchinterval(before)
+    assert (np.array(found) == np.arange(1000)[:, None]).all()
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,22 @@ def test_a_list_on_the_left_of_a_product_stays_on_the_left():
 
 def test_a_tensor_prints_its_values_and_whether_it_needs_a_gradient():
     assert repr(mt.tensor([1.5], True)) == "tensor([1.5], dtype=float32, requires_grad=True)"
+
+
+def test_an_error_in_an_op_keeps_its_type_and_gains_the_shapes():
+    inverse = mt.op(lambda x: (np.linalg.inv(x), None))
+    with pytest.raises(np.linalg.LinAlgError, match=r"of \(2, 2\) on cpu"):
+        inverse(leaf(np.zeros((2, 2))))
+
+
+@pytest.mark.simulated
+def test_an_index_that_is_out_of_range_is_an_error_on_every_device(plain_device):
+    x, cache = leaf(np.ones((2, 3)), plain_device), nn.Cache()
+    on_device = mt.tensor([3], device=plain_device)
+    for index in ([2], np.array([0, -3]), (slice(None), [3]), (..., on_device), ([0], [1, 3])):
+        with pytest.raises(IndexError, match="out of bounds"):
+            x[index]
+    assert x[[-2, 1], None, 2:].shape == (2, 1, 1)
+    cache.extend("owner", x.detach())
+    with pytest.raises(IndexError, match="out of bounds"):
+        cache.select([2])

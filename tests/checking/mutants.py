@@ -12,7 +12,7 @@ import types
 import warnings
 
 from minitransformer.autograd import graph, rules
-from minitransformer.autograd.functions import elementwise, reductions, shapes
+from minitransformer.autograd.functions import elementwise, reductions
 from minitransformer.autograd.tensor import Tensor
 from minitransformer.checking import survey
 from minitransformer.checking.cases import cases
@@ -23,7 +23,7 @@ from minitransformer.support import backend
 HOMES = rules, elementwise, reductions, layer_rules, activations, losses, llama
 TARGET = layer_rules.SmoothedTarget
 WHOLE = [graph.backward, graph.newest_first, graph.pull, graph.unbroadcast, graph.for_parent]
-WHOLE += [Tensor.backward, TARGET.dense, TARGET.subtracted_from]
+WHOLE += [Tensor.backward, TARGET.dense]
 WHOLE += [backend.zero_unless, backend.scatter_add.__wrapped__]
 SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult}
 SWAPS |= {ast.Pow: ast.Mult, ast.FloorDiv: ast.Div, ast.Lt: ast.LtE, ast.Gt: ast.GtE}
@@ -137,7 +137,7 @@ def survivors(only=None):
     functions = [f for home in HOMES for f in vars(home).values() if inspect.isfunction(f)]
     functions = [f for f in functions if sys.modules[f.__module__] in HOMES]
     count, alive, cases_of = 0, [], users([f.__name__ for f in only or []])
-    for function in only or dict.fromkeys([*WHOLE, *map(inspect.unwrap, functions), shapes.cut]):
+    for function in only or dict.fromkeys([*WHOLE, *map(inspect.unwrap, functions)]):
         right = function.__code__
         for name, code in list(mutants_of(function)):
             count, function.__code__ = count + 1, code

@@ -75,7 +75,7 @@ def test_a_hint_is_about_the_real_mistake(solution, monkeypatch, symbol, body, s
 
 def test_widening_float32_passes_with_a_note(solution, monkeypatch):
     body = "scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])\n"
-    body += "bias = mask.bias(slice(0, q.shape[-2]), slice(0, k.shape[-2]), scores)\n"
+    body += "bias = mask.bias(scores)\n"
     answer(monkeypatch, "attention_weights", body + "return softmax_or_zeros(scores + bias)")
     assert failure(solution, 9, "attention_weights") is None
     assert "attention_weights turns float32 into float64" in Now.notes[0]

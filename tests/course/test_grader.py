@@ -36,7 +36,14 @@ def test_another_solution_passes_with_no_formulas_and_runs_published_weights(
     assert "The best way" in spawn(command(*commands[-1]), text=True).stdout
 
 
-@pytest.mark.parametrize("version", [1, 2])
+# How an answer spells these in the folders of earlier releases.
+RENAMED = {
+    "mask.bias(scores)": "mask.bias(slice(0, queries), slice(0, keys), scores)",
+    "target.dense(logits)": "-target.subtracted_from(np.zeros_like(logits))",
+}
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_half_finished_folder_of_each_release_is_graded_to_the_end(tmp_path, published, version):
     zipfile.ZipFile(ROOT / f"tests/saved/course-{version}.zip").extractall(folder := tmp_path / "w")
     *passed, failed = grader.grade(folder, range(1, REQUIRED + 1))
@@ -49,6 +56,9 @@ def test_a_half_finished_folder_of_each_release_is_graded_to_the_end(tmp_path, p
         )
         assert ast.unparse(then.args).replace("'", "") == ast.unparse(now.args).replace("'", "")
     answer_differently(folder)
+    rules = folder / PACKAGE / "nn/rules.py"
+    for now, then in RENAMED.items():
+        rules.write_text(rules.read_text("utf-8").replace(now, then), "utf-8")
     verdicts = grader.grade(folder, range(9, 14), grader.Options(model=str(published)))
     assert [verdict.passed for verdict in verdicts] == [True] * 5
 

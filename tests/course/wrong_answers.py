@@ -109,7 +109,7 @@ WRONG = {
     "label_smoothed_kl": [
         ("-target.entropy - ", "-"),
         ("losses.sum() / target.tokens", "losses.mean()"),
-        ("target.without_padding(target.subtracted_from(p))", "target.subtracted_from(p)"),
+        ("target.without_padding(p_minus_t)", "p_minus_t"),
         ("grad / target.tokens", "1 / target.tokens"),
     ],
     "layer_norm": [

@@ -6,8 +6,8 @@ import minitransformer as mt
 from minitransformer import kernels
 from minitransformer.autograd.tensor import apply
 from minitransformer.kernels import layers, models
-from minitransformer.nn import checks
 from minitransformer.nn import functional as F
+from minitransformer.nn.mask_forms import as_mask
 from minitransformer.support import streams
 from minitransformer.support.modes import temporarily
 from minitransformer.support.slots import offered
@@ -20,7 +20,7 @@ TOLERANCE = {"float64": 1e-11, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-
 def packed_attention(*packed, heads, mask=None, p=0.0):
     """What the kernel for attention's `forward` does between its projections."""
     scores = len(packed[0]), heads, packed[0].shape[1], packed[-1].shape[1]
-    options = {"mask": checks.mask(mask, scores, packed[0], True), **F.dropout_options(p)}
+    options = {"mask": as_mask(mask, scores, packed[0], True), **F.dropout_options(p)}
     return apply(layers.multi_head_attention, *packed, heads=heads, **options)
 
 

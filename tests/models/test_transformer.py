@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import minitransformer as mt
 from benchmarks.torch_model import TorchTransformer, fast_kl
@@ -11,13 +13,32 @@ from ..helpers import assert_close, padded_ids, small_model
 from ..op_table.layers import dense_kl
 
 SRC, TGT, TARGETS = padded_ids([6, 3, 5]), padded_ids([4, 5, 2], 1), padded_ids([4, 5, 2], 2)
-VARIANTS = {
-    "pre-norm": {},
-    "post-norm": {"norm_first": False},
-    "untied, gelu": {"tie": "none", "activation": "gelu_tanh", "src_vocab_size": 13},
-    "learned, window": {"tie": "target", "positions": "learned", "max_positions": 8, "window": 3},
-    "odd width": {"d_model": 9, "heads": 3},
-}
+
+
+@st.composite
+def models_and_batches(draw):
+    heads, vocab_size = draw(st.integers(1, 3)), draw(st.integers(4, 12))
+    tie, rows = draw(st.sampled_from(["all", "target", "none"])), draw(st.integers(1, 4))
+    settings = {
+        "encoder_layers": draw(st.integers(1, 3)),
+        "decoder_layers": draw(st.integers(1, 3)),
+        "heads": heads,
+        "d_model": heads * draw(st.integers(2, 5)),
+        "d_ff": draw(st.integers(1, 9)),
+        "vocab_size": vocab_size,
+        "src_vocab_size": None if tie == "all" else vocab_size + draw(st.integers(0, 3)),
+        "tie": tie,
+        "norm_first": draw(st.booleans()),
+        "activation": draw(st.sampled_from(["relu", "gelu_tanh", "gelu", "silu"])),
+        "positions": draw(st.sampled_from(["sinusoidal", "learned"])),
+        "max_positions": 12,
+        "window": draw(st.none() | st.integers(0, 4)),
+    }
+    lengths = st.lists(st.integers(1, 9), min_size=rows, max_size=rows)
+    sources, targets, seed = draw(lengths), draw(lengths), draw(st.integers(0, 999))
+    batch = [padded_ids(x, seed + i, vocab_size) for i, x in enumerate([sources, targets, targets])]
+    more = [(0, 0), (0, draw(st.integers(0, 3)))]  # columns of nothing but padding
+    return settings, [np.pad(x, more) for x in batch], draw(st.sampled_from([0.0, 0.1, 0.4]))
 
 
 def twins(device, **changes):
@@ -32,13 +53,16 @@ def torch_loss(model):
     return dense_kl(model(torch.tensor(SRC), torch.tensor(TGT)), TARGETS)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_logits_loss_and_every_gradient_match_torch(device, variant):
-    ours, theirs = twins(device, **VARIANTS[variant])
-    assert_close(ours(SRC, TGT), theirs(torch.tensor(SRC), torch.tensor(TGT)), 1e-9)
-    expected = torch_loss(theirs)
+@given(models_and_batches())
+def test_logits_loss_and_every_gradient_match_torch(device, case):
+    settings, (src, tgt, targets), smoothing = case
+    ours, theirs = twins(device, **settings)
+    logits = theirs(torch.tensor(src), torch.tensor(tgt))
+    assert_close(ours(src, tgt), logits, 1e-9)
+    expected = dense_kl(logits, targets, smoothing)
     expected.backward()
-    for loss in (F.label_smoothed_kl(ours(SRC, TGT), TARGETS), ours.loss(SRC, TGT, TARGETS)):
+    from_logits = F.label_smoothed_kl(ours(src, tgt), targets, smoothing)
+    for loss in (from_logits, ours.loss(src, tgt, targets, smoothing)):
         ours.zero_grad()
         loss.backward()
         assert_close(loss, expected, 1e-9)
@@ -140,7 +164,7 @@ def test_a_source_or_target_padded_on_the_left_gives_the_same_logits(device):
 
 def test_a_window_is_the_sliding_window_mask():
     model = small_model(window=2)
-    x = model.embed(SRC[:1], model.src_embedding)
+    x = model.embed(SRC[:1], model.src_embedding, np.arange(6))
     assert_close(model.encode(SRC[:1]), model.encoder(x, nn.sliding_window_mask(6, 2)))
 
 

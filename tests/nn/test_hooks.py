@@ -62,7 +62,8 @@ def test_a_pre_hook_with_keywords_must_return_both():
 def test_a_pre_hook_on_the_generator_changes_the_fused_loss():
     model = small_model()
     model.generator.register_forward_pre_hook(lambda module, args: args[0] * 0)
-    assert_close(model.loss(SRC, TGT, TGT, 0.0), np.log(11))
+    with mt.use_kernels(True):
+        assert_close(model.loss(SRC, TGT, TGT, 0.0), np.log(11))
 
 
 def language_model(preset="gpt", **changes):

@@ -54,3 +54,18 @@ def test_a_negative_window_is_refused():
         nn.sliding_window_mask(3, -1)
     with pytest.raises(mt.InputError, match="band must not be negative, but is -2"):
         F.scaled_dot_product_attention(X, X, X, nn.Mask(before=-2))
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+@pytest.mark.parametrize(
+    "form", [np.copy, np.fliplr, lambda x: np.where(x, 0, -np.inf).astype("f")]
+)
+def test_a_square_mask_that_looks_like_padding_is_refused_with_both_spellings(form, kernels):
+    layer, x = nn.MultiheadAttention(4, 2), np.ones((3, 3, 4), np.float32)
+    padding = form(np.arange(3) < np.array([[2], [3], [1]]))
+    with mt.use_kernels(kernels):
+        with pytest.raises(mt.InputError, match=r"mask\[:, None, None, :\].*mask\[None, None\]"):
+            layer(x, mask=padding)
+        causal, window = nn.causal_mask(3), nn.sliding_window_mask(3, 1)
+        for mask in (padding[None, None], causal, causal.T, window, causal | (np.arange(3) < 2)):
+            assert layer(x, mask=mask).shape == x.shape

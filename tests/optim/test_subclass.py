@@ -1,5 +1,7 @@
 """A subclass writes one update, and gets the rest."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -55,11 +57,12 @@ def test_a_subclass_of_adam_is_not_skipped_by_the_kernel():
 
     x = leaf([1.0], dtype=np.float32)
     x.sum().backward()
-    Backwards([x], 0.5).step()
+    with mt.use_kernels(True):
+        Backwards([x], 0.5).step()
     assert_close(x, [1.5])
 
 
-def test_an_update_that_is_missing_or_returns_the_weight_is_refused():
+def test_an_update_that_is_missing_or_returns_another_array_is_refused():
     class Returns(optim.Optimizer):
         def update(self, weight, grad, state, lr, decay):
             return weight - lr * grad
@@ -80,18 +83,45 @@ def test_muon_takes_every_matrix_unless_it_is_told_which():
         optim.Muon([matrix, vector], 0.1, matrices=[vector])
 
 
-@pytest.mark.parametrize("shrinks_first", [False, True])
-def test_an_update_that_makes_a_new_array_is_refused(shrinks_first):
-    class Rebinds(optim.Optimizer):
-        def update(self, weight, grad, state, lr, decay):
-            weight *= 1 - decay
-            weight = weight - lr * grad
+def stepped(weight, grad, lr):
+    weight = weight - lr * grad
 
-    class Waits(optim.Optimizer):
-        def update(self, weight, grad, state, lr, decay):
-            weight -= lr * grad * (state["step"] > 1)
 
-    (x := leaf([1.0])).sum().backward()
-    with pytest.raises(mt.InputError, match="weight -= step"):
-        Rebinds([x], 0.1, 0.1 * shrinks_first).step()
-    Waits([x], 0.1).step()
+def renames(weight, grad, state, lr, decay):
+    w = weight
+    w = w - lr * grad
+
+
+def documented(weight, grad, state, lr, decay):
+    """
+    weight = weight - lr * grad
+    """
+    weight -= lr * grad
+    return weight
+
+
+def waits(weight, grad, state, lr, decay, until):
+    weight -= lr * grad * (state["step"] > until)
+
+
+def run_with(update, lr, steps):
+    optimizer = type("Own", (optim.Optimizer,), {"update": staticmethod(update)})(
+        [x := leaf([1.0])], lr
+    )
+    x.sum().backward()
+    for _ in range(steps):
+        optimizer.step()
+    return x.item()
+
+
+@pytest.mark.parametrize("lr", [0.1, lambda step: 0.1 * (step > 3)])
+@pytest.mark.parametrize("update", [renames, lambda w, g, state, lr, decay: stepped(w, g, lr)])
+def test_an_update_that_moves_no_weight_is_refused(update, lr):
+    with pytest.raises(mt.InputError, match=r"100 step.*weight -= step"):
+        run_with(update, lr, 103)
+
+
+@pytest.mark.parametrize("update", [documented, functools.partial(waits, until=98)])
+def test_a_right_update_trains_however_it_is_written(update):
+    assert run_with(update, 0.1, 110) < 0
+    assert run_with(update, 0.0, 110) == 1

@@ -120,7 +120,8 @@ OPERATORS = {
 }
 NUMPY.update({getattr(np, x.__name__): by_rule(x.__name__) for x in OWN_RULES})
 NUMPY.update({function: by_method(f"__{name}__") for name, function in OPERATORS.items()})
-NUMPY.update({getattr(np, x): by_method(x) for x in ("exp", "log", "sqrt", "sin", "cos", "tanh")})
+METHODS = "exp", "log", "sqrt", "sin", "cos", "tanh"
+NUMPY.update({getattr(np, name): getattr(Tensor, name) for name in METHODS})
 NUMPY.update({np.power: power, np.square: lambda x: x * x, np.tan: lambda x: x.sin() / x.cos()})
 NUMPY[np.floor_divide] = lambda x, y: Tensor(np.floor_divide(*map(raw, operands(x, y))))
 NUMPY.update({np.positive: by_method("__pos__"), np.bitwise_xor: by_method("__xor__")})

@@ -11,8 +11,6 @@ from ...support import backend
 from ...support.backend import Array
 from .. import rules
 from ..dispatch import NUMPY, implements
-from ..graph import Node
-from ..rules import Result
 from ..tensor import Axis, Tensor, apply, axes_of, operands, raw, tensor
 from .elementwise import where
 
@@ -128,53 +126,10 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 @implements(np.array_split)
 def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     axis, cuts = normalize_axis_index(axis, ary.ndim), on_host(indices_or_sections).tolist()
-    sizes = [part.shape[axis] for part in np.array_split(outline(ary), cuts, axis)]
-    if sum(sizes) != ary.shape[axis]:  # cuts that go backward give parts that overlap
-        return [ary[on_axis(axis, slice(*span))] for span in itertools.pairwise([0, *cuts, None])]
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return cut(ary, [on_axis(axis, slice(*span)) for span in edges], axis)
-
-
-class Lasting(Node):
-    """A node that backward does not free, so that each part can have a backward pass of its own."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name != "pullback" or value:
-            super().__setattr__(name, value)
-
-
-def cut(x: Any, places: list[tuple[Any, ...]], axis: int) -> list[Any]:
-    """As n slices, each pullback would fill an array of the whole size, and they would be summed.
-
-    So all parts hang from one empty node. Each sets its gradient aside, and that node, which
-    runs after them all, joins those once.
-    """
-    if not isinstance(x, Tensor):
-        return [x[place] for place in places]
-    values, xp = cut(x.data, places, axis), backend.namespace(x.device)
-    shapes, dtype, nothing = [value.shape for value in values], x.dtype, xp.zeros(0, x.dtype)
-    arrived: dict[int, Array] = {}
-
-    def split(_: Array) -> Result:
-        def pullback(_: Array) -> tuple[Array]:
-            parts = [
-                arrived.pop(i) if i in arrived else xp.zeros(shape, dtype)
-                for i, shape in enumerate(shapes)
-            ]
-            return (np.concatenate(parts, axis=axis),)
-
-        return nothing, pullback
-
-    def part(_: Array, *, i: int) -> Result:
-        def pullback(grad: Array) -> tuple[Array]:
-            arrived[i] = grad
-            return (nothing,)
-
-        return values[i], pullback
-
-    if node := (hub := apply(split, x)).node:
-        hub.node = Lasting(node.name, hub, node.parents, node.pullback)
-    return [apply(part, hub, i=i) for i in range(len(places))]
+    if not isinstance(cuts, list):  # a number of parts
+        sizes = [part.shape[axis] for part in np.array_split(outline(ary), cuts, axis)]
+        cuts = list(itertools.accumulate(sizes[:-1]))
+    return [ary[on_axis(axis, slice(*span))] for span in itertools.pairwise([0, *cuts, None])]
 
 
 @implements(np.repeat)

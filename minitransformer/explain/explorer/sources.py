@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...autograd.graph import Node
-from ...autograd.mistakes import PACKAGE
 from ...support import backend
+from ...support.package import PACKAGE
 from ..origins import origin_of
 
 RULE_MODULES = ("autograd.rules", "nn.rules", "nn.losses", "nn.llama", "kernels.layers")
@@ -23,9 +23,9 @@ MOST_LINES = 6  # of one expression
 def line_of(node: Node) -> dict[str, Any] | None:
     """The user's lines in three parts, with the expression that made the node in the middle."""
     origin = origin_of(node)
-    if not (line := origin.line if origin else getattr(node, "line", None)):
+    if not (origin and origin.line):
         return None
-    code, instruction = line
+    code, instruction = origin.line
     first, last, start, stop = next(itertools.islice(code.co_positions(), instruction // 2, None))
     first, last = first or 0, last or 0
     if last - first >= MOST_LINES:

@@ -21,6 +21,7 @@ from ...support.modes import paused
 from .common import BLAS_TYPES, column_sums, supported
 
 BLOCK = 128  # queries in a block
+ALL = slice(None)
 FEW = 16  # queries
 SEEN_OR_HIDDEN = np.float32(0), np.float32(-np.inf)
 LOWEST = {dtype: np.finfo(dtype).min for dtype in BLAS_TYPES}
@@ -91,7 +92,8 @@ def hide(scores: np.ndarray, mask: Mask, rows: slice, columns: slice) -> None:
     keys, queries, parts = len(scores), scores.shape[-1], []
     own = rows.start + mask.offset - columns.start  # the key at which the first query stands
     if mask.array is not None:
-        parts.append(mask.block(rows, columns))
+        height, width = mask.array.shape[-2:]  # an axis of length 1 stands for all
+        parts.append(mask.array[..., rows if height > 1 else ALL, columns if width > 1 else ALL])
     if mask.after is not None and own + mask.after < keys - 1:
         parts.append(np.tri(queries, keys, own + mask.after, bool))
     if mask.before is not None and own + queries - 1 > mask.before:

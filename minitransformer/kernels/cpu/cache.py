@@ -42,3 +42,18 @@ def take_rows(past: Any, rows: np.ndarray) -> Any:
         first = np.arange(past.shape[-2])[:, None] * whole.shape[1]
         flat[first + moved] = flat.take(first + rows[moved], axis=0)
     return past[: len(rows)]
+
+
+def staying_put(origins: np.ndarray) -> np.ndarray:
+    """An order for each row, in which the first item that comes from a place takes that place.
+
+    The rest fill the gaps. A cache in this order has few rows to move.
+    """
+    (count, width), items = origins.shape, np.arange(origins.shape[1])
+    rows, first = np.arange(count)[:, None], np.full((count, origins.max() + 1), width)
+    np.minimum.at(first, (rows, origins), items)
+    stays = (first[rows, origins] == items) & (origins < width)
+    order = np.full(origins.shape, -1)
+    order[np.nonzero(stays)[0], origins[stays]] = np.nonzero(stays)[1]
+    order[order < 0] = np.nonzero(~stays)[1]
+    return order

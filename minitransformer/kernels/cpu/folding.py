@@ -14,9 +14,10 @@ from ...decoding.decoder import CachedDecoder
 from ...nn import rules
 from ...nn.attention import Pattern
 from ...nn.module import is_built_in
+from ...nn.places import Places
 from ...support.slots import observer
 from .attention import few_queries
-from .cache import append, take_rows
+from .cache import append, staying_put, take_rows
 from .common import averager, supported
 from .layers import layer_norm
 
@@ -64,31 +65,44 @@ def encode_in_groups(model: Any, src: np.ndarray) -> np.ndarray:
 
 
 class FoldedCache(nn.Cache):
+    """It keeps its rows in an order of its own, so that few move when others leave."""
+
     def __init__(self, decoder: CachedDecoder) -> None:
         super().__init__()
         memory = encode_in_groups(decoder.model, decoder.src)
         self.layers = [FoldedLayer(layer, memory) for layer in decoder.model.decoder.layers]
-        self.length = 0
-        self.sentences = np.arange(len(memory)).repeat(decoder.width)  # each row's, in `source`
+        self.length, self.width = 0, decoder.width
+        self.ours = np.arange(len(memory) * self.width)  # for each row of the decoder's
+        self.theirs: np.ndarray | None = self.ours  # its inverse, until rows are selected
 
     def select(self, rows: np.ndarray) -> None:
         super().select(rows)
-        self.sentences = self.sentences[rows]
+        self.ours, self.theirs = self.ours[rows], None
+
+    def rearrange(self, width: int) -> np.ndarray:
+        sentences, origins = np.divmod(self.ours.reshape(-1, width), self.width)
+        (order,) = staying_put(sentences[None, :, 0])
+        theirs = (order[:, None] * width + staying_put(origins[order])).reshape(-1)
         for layer in self.layers:
-            layer.past = take_rows(layer.past, rows)
+            layer.keep(sentences[order, 0])
+            layer.past = take_rows(layer.past, self.ours[theirs])
+        self.ours, self.width = np.argsort(theirs), width
+        return theirs
 
     def step(self, decoder: CachedDecoder) -> Tensor:
-        model, ids, staying = decoder.model, decoder.prefixes, self.sentences[:: decoder.width]
-        self.sentences = np.arange(len(staying)).repeat(decoder.width)
-        own = model.self_attention_mask(ids, causal=True, start=self.length)
-        other = nn.Mask(model.not_padding(decoder.src))
-        x = model.embed(ids, model.tgt_embedding, self.length).data[:, 0]
+        if self.theirs is None:
+            self.theirs = self.rearrange(decoder.width)
+        model, ids = decoder.model, decoder.prefixes[self.theirs]
+        places = Places(model.is_real(ids), self.length)
+        embedded = model.embed(ids[:, -1:], model.tgt_embedding, places.positions)
+        own = places.mask(embedded, causal=True, window=model.config.window)
+        src = decoder.src[self.theirs[:: self.width] // self.width]
+        other, x = nn.Mask(nn.padding_mask(src, model.config.pad_id)), embedded.data[:, 0]
         for layer in self.layers:
-            layer.keep(staying)
             x = layer.step(x, own, other)
         self.length += 1
-        norm = model.decoder.norm
-        return model.generator(norm(Tensor(x)) if norm else Tensor(x))
+        states, norm = Tensor(x[self.ours]), model.decoder.norm
+        return model.generator(norm(states) if norm else states)
 
 
 class Affine(NamedTuple):
