@@ -16,9 +16,10 @@ from minitransformer.decoding.sampling import Sampling
 from minitransformer.hub import published
 from minitransformer.runs.folder import Folder, build_model
 from minitransformer.support import workers
-from minitransformer.training import loop, sources
-from minitransformer.training.command import Command
-from minitransformer.training.text_tasks import Language
+from minitransformer.training import loop
+from minitransformer.training.commands import sources
+from minitransformer.training.commands.setup import Command
+from minitransformer.training.commands.text_tasks import Language
 
 from . import lora, race
 from .trainers import as_the_command, job_for
@@ -68,7 +69,7 @@ class OurStep:
 
     def train(self, steps: int) -> None:
         for number in range(steps):
-            self.job.step(self.batch, number)
+            loop.step(self.job, self.batch, number)
 
     def memory(self) -> float:
         return race.peak_megabytes()
@@ -207,7 +208,7 @@ def losses_on(text: str) -> list[str]:
     config, settings = Command({"text": text}).settings(None)
     task = sources.read_text(settings, config.max_positions, None, None, print)
     with tempfile.TemporaryDirectory() as out, as_the_command(1):
-        loop.train(Command({"text": text}), Folder(out), False)
+        Command({"text": text}).train(Folder(out))
         run, ours = Folder(out).read_run(), Folder(out).read_metrics()[-1]["valid_loss"]
 
     model = TorchLanguageModel(run.model)
@@ -221,9 +222,7 @@ def losses_on(text: str) -> list[str]:
             model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()
         )
 
-    for step, batch in zip(
-        range(1, settings.steps + 1), map(task.batch, loop.rows_from(task, 1)), strict=False
-    ):
+    for step, batch in zip(range(1, settings.steps + 1), task.batches(1), strict=False):
         for group in adam.param_groups:
             group["lr"] = run.training.rate(step, config.d_model)
         adam.zero_grad()

@@ -11,6 +11,7 @@ import numpy as np
 from minitransformer import nn
 from minitransformer.data import dataset
 from minitransformer.data.batches import Batch
+from minitransformer.training import loop
 
 from . import race
 from .train import load_corpus
@@ -54,7 +55,7 @@ class Probes:
         plan, readings = corpus.epoch([0], batch_tokens), []
         ours = Ours(Job({"workers": 2}, size, "cpu", []), True)
         for step in range(1, steps + 1):
-            ours.training.step(corpus.batch(plan[step % len(plan)]), step)
+            loop.step(ours.training, corpus.batch(plan[step % len(plan)]), step)
             readings += [resident_megabytes()] * (step % (steps // 10) == 0)
         return readings
 

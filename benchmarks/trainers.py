@@ -10,9 +10,9 @@ from minitransformer.cli import allocator
 from minitransformer.data.batches import Batch
 from minitransformer.support import backend, workers
 from minitransformer.training import job as training
-from minitransformer.training import precision
-from minitransformer.training.command import Command, prepared
-from minitransformer.training.text_tasks import Translation
+from minitransformer.training import loop, precision
+from minitransformer.training.commands.setup import Command, prepared
+from minitransformer.training.commands.text_tasks import Translation
 
 from .race import peak_megabytes
 
@@ -60,7 +60,7 @@ class Ours:
             return self.training.loss(self.training.model, self.job.batches[0]).item()
 
     def train(self, numbers: list[int]) -> float:
-        losses = [self.training.step(self.job.batches[i], i) for i in numbers]
+        losses = [loop.step(self.training, self.job.batches[i], i) for i in numbers]
         return float(losses[-1])  # waits for the device
 
     def memory(self) -> float:

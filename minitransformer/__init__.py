@@ -61,14 +61,14 @@ if TYPE_CHECKING:
     from .inference.generator import Generator
     from .inference.opening import load
     from .inference.translator import Translator
-    from .training.own import train
+    from .training.train import train
 else:
     _HOMES = {
         "generate": ".inference.continuations",
         "Generator": ".inference.generator",
         "load": ".inference.opening",
         "Translator": ".inference.translator",
-        "train": ".training.own",
+        "train": ".training.train",
     }
 
     def __getattr__(name: str) -> Any:

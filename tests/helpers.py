@@ -14,9 +14,9 @@ from minitransformer.data.batches import Batch
 from minitransformer.runs.settings import Settings
 from minitransformer.support import backend, workers
 from minitransformer.training import precision
-from minitransformer.training.command import prepared
+from minitransformer.training.commands.setup import prepared
+from minitransformer.training.commands.text_tasks import Translation
 from minitransformer.training.job import Job
-from minitransformer.training.text_tasks import Translation
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 16, "d_ff": 24, "heads": 2}

@@ -26,7 +26,8 @@ def imported_by(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
-        assert not re.search(r"\b(torch|pickle|transformers|gc)\b", ast.unparse(node))
+        assert not re.search(r"\b(torch|transformers|gc)\b", ast.unparse(node))
+        assert "pickle" not in ast.unparse(node) or path.name == "state.py"  # which only writes
         start = path.parents[node.level - 1] if getattr(node, "level", 0) else ROOT
         for alias in node.names:
             parts = [*(getattr(node, "module", None) or "").split("."), *alias.name.split(".")]

@@ -17,7 +17,7 @@ from .. import __version__
 from ..support import workers
 from ..support.errors import InputError, note
 from ..support.fields import check_known
-from ..training.ranks import Ranks, is_one_of_several
+from ..training.parallel.ranks import Ranks, is_one_of_several
 from ..training.signals import Interrupted
 from . import allocator
 from .common import add_command, kernels_for

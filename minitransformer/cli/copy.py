@@ -8,9 +8,8 @@ from ..inference.translator import Translator
 from ..models.config import LANGUAGE_ONLY
 from ..runs import settings
 from ..runs.folder import Folder
-from ..training import loop
-from ..training.command import Command
-from ..training.text_tasks import Copy
+from ..training.commands.setup import Command
+from ..training.commands.text_tasks import Copy
 from .common import add_device, add_settings, given, pick_device
 
 PRESETS = ("toy", "annotated")
@@ -41,8 +40,8 @@ def run(args: argparse.Namespace) -> None:
         count = min((s.steps or 0) * (s.batch_sentences or 0), MOST_SEQUENCES)
         return Copy(copy_task.dataset(count, s.seed, args.reverse), s)
 
-    plan = Command(chosen, pick_device(args), make_task=make_task)
-    job = loop.train(plan, args.out and Folder(args.out), False).job
+    command = Command(chosen, pick_device(args), make_task=make_task)
+    job = command.train(args.out and Folder(args.out))
     translator = Translator(job.model, job.task.tokenizer)
 
     verb = "reversed" if args.reverse else "copied"

@@ -5,12 +5,14 @@ import dataclasses
 import re
 from typing import Any
 
+from ..data.text import printable
 from ..inference import opening
 from ..inference.generator import Generator
 from ..models.config import LANGUAGE_ONLY
 from ..runs import files
 from ..runs.folder import Folder
 from ..runs.formats import LANGUAGE_TASKS, OWN_TASK
+from ..runs.state import without_state
 from ..runs.upgrade import VALID
 from .common import add_model, own_class
 
@@ -28,7 +30,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     folder, kind, own = Folder(args.model), own_class(args), opening.own_run(args.model)
     if own and (kind is None or own.task == OWN_TASK):  # the files say enough, without the class
-        weights, config, tokenizer = files.read_arrays(folder.model)[0], own.model, own.tokenizer
+        weights, config, tokenizer = (
+            without_state(files.read_arrays(folder.model)[0]),
+            own.model,
+            own.tokenizer,
+        )
         facts = {"kind": KINDS.get(own.task, "translator"), **own.own}
     else:
         loaded = opening.load(args.model, model=kind)
@@ -44,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     for name, weight in weights.items():  # as --freeze takes them
         facts[re.sub(r"\.\d+\.", ".*.", name)] = "x".join(map(str, weight.shape))
     for name, value in facts.items():
-        print(name, value)
+        print(printable(f"{name} {value}"))
 
 
 def training_of(folder: Folder) -> dict[str, Any]:

@@ -4,8 +4,7 @@ import argparse
 
 from ..runs import settings
 from ..runs.folder import Folder
-from ..training import loop
-from ..training.command import Command
+from ..training.commands.setup import Command
 from . import common
 
 
@@ -14,6 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Another --preset, or --init, changes some defaults: see docs/commands.md."
     parser.add_argument("--out", required=True, metavar="DIR", help="the run folder to write")
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
+    about = "resume, but without the attributes of your --model class that could not be saved"
+    parser.add_argument("--resume-anyway", action="store_true", help=about)
     common.add_files(parser, "--config", "read settings from a TOML file, which flags override")
     common.add_own_class(parser)
     common.add_device(parser, is_long=True)
@@ -24,5 +25,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     paths = args.config if args.config and args.ranks.rank == 0 else []
     chosen = settings.merge(*map(settings.read_toml, paths), common.given(args, settings.FIELDS))
-    plan = Command(chosen, common.pick_device(args), args.ranks, common.own_class(args))
-    loop.train(plan, Folder(args.out), args.resume)
+    command = Command(chosen, common.pick_device(args), args.ranks, common.own_class(args))
+    command.train(Folder(args.out), "anyway" if args.resume_anyway else args.resume)

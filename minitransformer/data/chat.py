@@ -15,17 +15,18 @@ from ..support.errors import InputError, rephrased, require
 from .text import composed, valid
 
 Messages = list[dict[str, str]]
+ROW_KEYS = ("messages", "tools", "documents")  # what a template is given of a row
 
 # transformers' own tag, which marks the answers and changes no text.
 GENERATION = re.compile(r"({%[-+]?\s*)(end)?generation(\s*[-+]?%})")
 
 
-def settings_of(tokenizer: Any) -> dict[str, Any]:
+def tokenizer_config(tokenizer: Any) -> dict[str, Any]:
     return dict(tokenizer.kept.get("tokenizer_config.json", {}))
 
 
 def template_of(tokenizer: Any) -> str:
-    template = settings_of(tokenizer).get("chat_template")
+    template = tokenizer_config(tokenizer).get("chat_template")
     if isinstance(template, list):
         with rephrased(TypeError, KeyError, before="the list of chat templates is damaged: "):
             template = {x["name"]: x["template"] for x in template}.get("default")
@@ -50,14 +51,14 @@ def compiled(template: str) -> Any:
     return environment.from_string(plain)
 
 
-def render(tokenizer: Any, messages: Messages, awaits_reply: bool) -> str:
+def render(tokenizer: Any, messages: Messages, awaits_reply: bool, **more: Any) -> str:
     fits = isinstance(messages, list | tuple) and len(messages) > 0
     if not fits or not all(isinstance(x, dict) and {"role", "content"} <= set(x) for x in messages):
         raise InputError('messages must be a list such as [{"role": "user", "content": "Hi"}]')
     for message in messages:
         valid(message["content"])
-    template, settings = template_of(tokenizer), settings_of(tokenizer)
-    given: dict[str, Any] = {"tools": None, "documents": None}
+    template, settings = template_of(tokenizer), tokenizer_config(tokenizer)
+    given: dict[str, Any] = {"tools": None, "documents": None} | more
     given |= {k: x for k, x in settings.items() if k.endswith("_token") and isinstance(x, str)}
     with rephrased(Exception, before="the chat template failed: "):  # it can raise any kind
         options = {"messages": messages, "add_generation_prompt": awaits_reply}
@@ -77,18 +78,22 @@ def prompt_ids(tokenizer: Any, messages: Messages) -> list[int]:
 
 def ends_of(tokenizer: Any) -> tuple[int, ...]:
     """The model's end tokens, and its tokenizer's, which is often the one that ends a turn."""
-    named = tokenizer.model.token_to_id(str(settings_of(tokenizer).get("eos_token")))
+    named = tokenizer.model.token_to_id(str(tokenizer_config(tokenizer).get("eos_token")))
     return (*tokenizer.ends, *([] if named is None else [named]))
 
 
-def last_exchange(messages: Any) -> tuple[list[dict[str, Any]], str]:
-    """From a row in OpenAI's layout: the last answer to learn, and all that comes before it."""
+def conversation_in(row: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """From a row in OpenAI's layout: all of it up to the last reply to learn, and that reply."""
+    messages = row["messages"]
     if not isinstance(messages, list) or not all(isinstance(x, dict) for x in messages):
         raise InputError('messages must be a list such as [{"role": "user", "content": "Hi"}]')
     messages = [x | {"content": content_of(x)} for x in messages]
     if not (places := list(filter(None, answers_in(messages)))):
         raise InputError("these messages have no reply from the assistant")
-    return messages[: places[-1]], messages[places[-1]]["content"]
+    given = {key: row[key] for key in ROW_KEYS if row.get(key) is not None}
+    if not all(isinstance(x, list) for x in given.values()):
+        raise InputError("tools and documents must be lists")
+    return given | {"messages": messages[: places[-1] + 1]}, messages[places[-1]]["content"]
 
 
 def content_of(message: dict[str, Any]) -> str:
@@ -102,24 +107,28 @@ def content_of(message: dict[str, Any]) -> str:
 
 def answers_in(messages: list[dict[str, Any]]) -> list[int]:
     """The places of the replies to learn. A weight of 0 says to leave one out."""
-    return [i for i, x in enumerate(messages) if x["role"] == "assistant" and x.get("weight", 1)]
+    return [i for i, x in enumerate(messages) if x["role"] == "assistant" and x.get("weight") != 0]
 
 
-def exchanges(
-    tokenizer: Any, prompt: str | Messages, answer: str
-) -> list[tuple[list[int], list[int]]]:
-    """For each reply, the ids of all that comes before it, and its own."""
-    before = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    messages = [*before, {"role": "assistant", "content": answer}]
-    return [exchange_ids(tokenizer, messages[: i + 1]) for i in answers_in(messages) if i]
+def exchanges(tokenizer: Any, prompt: Any, answer: str) -> list[tuple[list[int], list[int]]]:
+    """For each reply, the ids of all that comes before it, and its own.
+
+    `prompt` is a text, or a whole conversation, which holds the answer already.
+    """
+    if isinstance(prompt, str):
+        turns = {"user": prompt, "assistant": answer}
+        prompt = {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
+    messages, more = prompt["messages"], {k: x for k, x in prompt.items() if k != "messages"}
+    return [exchange_ids(tokenizer, messages[: i + 1], **more) for i in answers_in(messages) if i]
 
 
-def exchange_ids(tokenizer: Any, messages: Messages) -> tuple[list[int], list[int]]:
+def exchange_ids(tokenizer: Any, messages: Messages, **more: Any) -> tuple[list[int], list[int]]:
     """The conversation is encoded whole, since a text's first word may get other ids by itself.
 
     The answer stops at the first end token, if the template writes one.
     """
-    start, whole = render(tokenizer, messages[:-1], True), render(tokenizer, messages, False)
+    start = render(tokenizer, messages[:-1], True, **more)
+    whole = render(tokenizer, messages, False, **more)
     if not whole.startswith(start):
         raise InputError("the chat template writes a prompt differently once it has its answer")
     ids, ends = ids_of(tokenizer, whole), ends_of(tokenizer)

@@ -1,4 +1,4 @@
-"""Reading lines of text. Every text file, and standard input, comes through `decode_blocks`."""
+"""Reading lines of text. Every text file, and standard input, comes through `decode`."""
 
 import contextlib
 import gzip
@@ -11,7 +11,7 @@ from typing import Any
 
 from ..support.errors import InputError, rephrased
 
-Pair = tuple[Any, str]  # two texts; or for a chat, the messages so far and the reply
+Pair = tuple[Any, str]  # two texts; or for a chat, the conversation and its last reply
 Tidy = Callable[[str], str]
 Note = Callable[[str], None]
 
@@ -73,12 +73,32 @@ def decode(data: bytes, name: str, number: int) -> str:
     raise InputError(f"{name}, line {number}: {cause}; save the file as UTF-8")
 
 
-def read_blocks(path: str) -> Iterator[list[str]]:
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[io.BufferedReader]:
     failures = rephrased(OSError, EOFError, zlib.error, before=f"cannot read {path}: ")
     opener: Any = gzip.open if path.lower().endswith(".gz") else io.FileIO
     # On its own, gzip gives small blocks, and each would be translated as a small batch.
     with failures, io.BufferedReader(opener(path)) as stream:
+        yield stream
+
+
+def read_blocks(path: str) -> Iterator[list[str]]:
+    with opened(path) as stream:
         yield from decode_blocks(stream, path)
+
+
+def read_whole(path: str) -> str:
+    """With its line ends as they are, since they may lie inside a table's cell."""
+    with opened(path) as stream:
+        if b"\0" in (start := stream.peek(BLOCK).partition(b"\n")[0]):  # as in UTF-16 or a zip
+            decode(start, path, 1)
+        data = stream.read()
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        for number, line in enumerate(data.split(b"\n"), 1):
+            decode(line, path, number)  # which names the line
+        raise
 
 
 def read_lines(path: str) -> Iterator[str]:

@@ -24,7 +24,9 @@ def takes(model: nn.Module, argument: str) -> bool:
         modules = [x for path, x in model.named_modules() if path.split(".")[0] != "encoder"]
     elif not isinstance(model, LanguageModel):  # a model of your own answers for its own parts
         handed = [x for x in modules if isinstance(x, HANDS_ON) and argument == "cache"]
-        return names(model, argument) and all(is_built_in(x) or names(x, argument) for x in handed)
+        inner = [x for x in modules if isinstance(x, LanguageModel | Transformer)]
+        parts_take_it = all(is_built_in(x) or names(x, argument) for x in handed)
+        return names(model, argument) and parts_take_it and all(takes(x, argument) for x in inner)
     return all(is_built_in(x) or names(x, argument) for x in modules)
 
 

@@ -1,5 +1,6 @@
 """Ways to look inside the engine and the model. See docs/debugging.md."""
 
+from .comparison import compare
 from .curves import plot_training
 from .drawing import graph, model_graph
 from .explorer import explore
@@ -11,6 +12,7 @@ from .tracing import trace
 __all__ = [
     "NonFiniteError",
     "attention_weights",
+    "compare",
     "explore",
     "find_nan",
     "graph",

@@ -30,7 +30,7 @@ class Box:
     @property
     def formula(self) -> str:
         call = f" = {self.op}({', '.join(x.label for x in self.inputs)})"
-        return self.label + ("" if self.kind == "leaf" else call)
+        return printable(self.label + ("" if self.kind == "leaf" else call))
 
     @property
     def details(self) -> str:

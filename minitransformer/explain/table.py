@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ..data.text import printable
+
 
 class Table(list[dict[str, Any]]):
     """A list of dicts, all with the same keys, which prints as aligned columns."""
@@ -12,7 +14,7 @@ class Table(list[dict[str, Any]]):
         columns = []
         for name in self[0]:
             values = [row[name] for row in self]
-            cells = [name, *map(cell, values)]
+            cells = [printable(x) for x in (name, *map(cell, values))]
             numeric = all(isinstance(value, int | float) for value in values)
             width = max(map(len, cells))
             columns.append([c.rjust(width) if numeric else c.ljust(width) for c in cells])

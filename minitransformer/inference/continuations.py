@@ -13,7 +13,7 @@ from ..decoding.sampling import Sampling, sample
 from ..decoding.shortcuts import LOGITS, takes
 from ..nn import Module
 from ..nn.checks import expect
-from ..nn.module import is_built_in
+from ..nn.module import evaluating, is_built_in
 from ..support import backend, streams
 from ..support.errors import log_note
 
@@ -41,7 +41,8 @@ def generate(
     ids = [as_ids(prompt, f"prompt {number}") for number, prompt in enumerate(prompts, 1)]
     ends = [] if end is None else list(end) if isinstance(end, Iterable) else [end]
     ends = ends and as_ids(ends, "end")
-    return collected(draws(model, ids, how, ends), len(ids) * samples)
+    with evaluating(model.modules()):
+        return collected(draws(model, ids, how, ends), len(ids) * samples)
 
 
 def as_ids(values: Any, what: str) -> list[int]:

@@ -62,7 +62,8 @@ class Generator(TextModel):
         return self.pieces_after(ids, options, chat.ends_of(self.tokenizer))
 
     def texts_after(self, ids: list[list[int]], how: Sampling, ends: Any) -> list[str]:
-        written = continuations.collected(self.draws(ids, how, ends), len(ids) * how.samples)
+        with evaluating(self.model.modules()):
+            written = continuations.collected(self.draws(ids, how, ends), len(ids) * how.samples)
         return [self.text_after(ids[row // how.samples], new) for row, new in enumerate(written)]
 
     def pieces_after(self, ids: list[int], options: dict[str, Any], ends: Any) -> Iterator[str]:

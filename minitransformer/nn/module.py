@@ -263,16 +263,21 @@ def first_names(members: Iterator[tuple[str, Any]], kind: type) -> list[tuple[st
 
 @contextlib.contextmanager
 def evaluating(modules: list[Module]) -> Iterator[None]:
-    """No dropout and no graph for a while. Each module then gets its own mode back."""
-    training = [module for module in modules if module.training]
+    """No dropout and no graph for a while. Each module then gets its own mode back.
+
+    `modules` has each parent before its children, whose modes its `train` sets too.
+    """
+    modes = [module.training for module in modules]
     try:
-        for module in training:
-            module.training = False
+        for module in modules:
+            if module.training:
+                module.train(False)
         with no_grad():
             yield
     finally:
-        for module in training:
-            module.training = True
+        for module, mode in zip(modules, modes, strict=True):
+            if module.training != mode:
+                module.train(mode)
 
 
 def is_built_in(*modules: Any) -> bool:

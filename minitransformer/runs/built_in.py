@@ -18,6 +18,7 @@ from ..support import backend, streams
 from ..support.errors import InputError
 from ..support.modes import temporarily
 from ..support.package import is_ours
+from .state import Saved, State, without_state
 
 MODELS = (LanguageModel, Transformer)
 
@@ -41,19 +42,25 @@ def weights_of(model: nn.Module) -> Weights:
     return {name: x.numpy() for name, x in tensors.items() if x is not None}
 
 
-def put_weights(model: nn.Module, weights: Weights, empties: bool = False) -> None:
-    """The model takes these arrays over. A buffer may have been filled, or grown, in training.
-
-    With `empties`, a buffer that is not among them was None, and becomes so again.
-    """
+def put_weights(model: nn.Module, weights: Weights) -> None:
+    """The model takes these arrays over. A buffer may have been filled, or grown, in training."""
     for key, (module, name) in saved_buffers(model).items():
         if key in weights and getattr(getattr(module, name), "shape", None) != weights[key].shape:
             setattr(module, name, backend.on_device_of(model.parameters()[0], weights[key]))
-        elif empties and key not in weights:
-            setattr(module, name, None)
     buffers = saved_buffers(model)  # which may change whenever the model runs, and so are copied
     copies = {key: weights[key].copy() for key in buffers if key in weights}
     model.load_state_dict(weights | copies, assign=True)
+
+
+def overwrite_weights(model: nn.Module, weights: Weights) -> None:
+    """The same, but into the arrays that the model has, of which the program may hold views."""
+    tensors = [*model.parameters(), *(getattr(*at) for at in saved_buffers(model).values())]
+    arrays = [(x, x.data) for x in tensors if x is not None]
+    put_weights(model, weights)
+    for x, old in arrays:
+        if backend.is_array(old) and getattr(old.flags, "writeable", True):
+            old[...] = x.data
+            x.data = old
 
 
 def record_of(model: nn.Module) -> dict[str, Any]:
@@ -82,7 +89,9 @@ def build(given: Any, config: Config | None, weights: Weights | None, seed: int 
             if getattr(own, name) != value and "dropout" not in name:
                 raise InputError(f"{name} must be {value!r}, not {getattr(own, name)!r}")
     if weights is not None:
-        put_weights(model, weights)
+        if (saved := Saved.among(weights)).attributes:
+            State(model).restore(saved)
+        put_weights(model, without_state(weights))
     return model.eval()
 
 
@@ -103,12 +112,12 @@ def difference(model: LanguageModel | Transformer) -> str | None:
         theirs = parts.get(path, model)
         if path and not (type(theirs) is type(ours) and is_built_in(theirs)):
             return f"{path} has a hook, or is not the built-in module"
-        if settings_of(theirs, vars(ours)) != settings_of(ours, vars(ours)):
+        if attributes_of(theirs, vars(ours)) != attributes_of(ours, vars(ours)):
             return f"{path or 'it'} has other settings than its Config gives"
     return None
 
 
-def settings_of(module: nn.Module, names: Iterable[str]) -> list[Any]:
+def attributes_of(module: nn.Module, names: Iterable[str]) -> list[Any]:
     """Of those that matter outside training. A module or a weight counts only by its type."""
     values = (getattr(module, x, None) for x in names if x != "training" and "dropout" not in x)
     return [

@@ -53,7 +53,7 @@ def filling(folder: Path) -> Iterator[None]:
         raise
 
 
-def patiently(action: Callable[[], Any]) -> Any:
+def with_retries(action: Callable[[], Any]) -> Any:
     """Windows refuses to change a file while a reader, such as a virus scanner, has it open."""
     for seconds in WAITS:
         with contextlib.suppress(PermissionError):
@@ -99,7 +99,7 @@ def replacing(path: Path) -> Iterator[Path]:
             with where_supported():
                 partial.chmod(mode)  # safetensors makes its files private, whatever the umask
             sync(partial)
-            patiently(lambda: partial.replace(path))
+            with_retries(lambda: partial.replace(path))
             sync(path.parent)  # the new name must be on disk before we prune old ones
     finally:
         with contextlib.suppress(OSError):
@@ -113,6 +113,15 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def as_json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2).encode() + b"\n"
+
+
+def without_nan(x: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(x, dict):
+        return {key: without_nan(item) for key, item in x.items()}
+    if isinstance(x, list):
+        return list(map(without_nan, x))
+    return None if isinstance(x, float) and not math.isfinite(x) else x
 
 
 def checksum(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> str:

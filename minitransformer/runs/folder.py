@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..support.errors import InputError, log_note, rephrased
 from . import built_in, changed_code, files, formats, upgrade
 from .built_in import Weights
 from .formats import FORMAT_VERSION, LANGUAGE_TASKS, OWN_TASK, Run, sha256
+from .state import Saved
 
 LOCK = ".lock"
 ELSEWHERE = "choose a new --out"
@@ -34,6 +36,10 @@ def build_model(run: Run, weights: Weights | None = None, given: Any = None) -> 
         built_in.check_kind(given, Module if run.task == OWN_TASK else built_in_class(run))
     given = built_in_class(run) if given is None else given
     return built_in.build(given, run.model, weights, run.training.seed)
+
+
+def line_of(record: dict[str, Any]) -> str:
+    return json.dumps(files.without_nan(record)) + "\n"
 
 
 class Folder:
@@ -130,6 +136,8 @@ class Folder:
             model = build_model(run, weights, given)
         for name, weight in model.named_parameters():
             files.check_finite(self.model, name, weight.numpy())
+        if unsaved := Saved.among(weights).unsaved:
+            log_note(f"{', '.join(unsaved)} could not be saved, and so is not as training left it")
         if changed:
             names = changed_code.differences(run.changed_code, changed_code.changes_in(model))
             if names := changed_code.of_the_model(names):
@@ -186,12 +194,12 @@ class Folder:
             paths += [*self.path.glob(pattern), *self.path.glob(f"{kind}/{pattern}")]
         for path in paths:
             with files.writing(path):
-                files.patiently(path.unlink)
+                files.with_retries(path.unlink)
 
     def append_metrics(self, record: dict[str, Any], sync: bool) -> None:
         with files.writing(self.metrics):
-            with files.patiently(lambda: self.metrics.open("a", encoding="utf-8")) as file:
-                file.write(json.dumps(record) + "\n")
+            with files.with_retries(lambda: self.metrics.open("a", encoding="utf-8")) as file:
+                file.write(line_of(record))
             if sync:
                 files.sync(self.metrics)
 
@@ -200,7 +208,8 @@ class Folder:
         lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
         with rephrased(*MALFORMED, before=f"{self.metrics} is damaged: "):
             records = [json.loads(line) for line in lines if line.strip()]
+            records = [{k: math.nan if x is None else x for k, x in row.items()} for row in records]
             return sorted(records, key=lambda record: int(record["step"]))
 
     def write_metrics(self, records: list[dict[str, Any]]) -> None:
-        files.write_bytes(self.metrics, "".join(json.dumps(x) + "\n" for x in records).encode())
+        files.write_bytes(self.metrics, "".join(map(line_of, records)).encode())

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ..models.config import Config
@@ -12,7 +12,7 @@ from . import changed_code
 from .files import as_json
 from .settings import Settings, fixed
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 LANGUAGE_TASKS = ("language", "answers")
 OWN_TASK = "own"  # that of `mt.train`
 
@@ -32,6 +32,8 @@ class Run:
     changed_code: dict[str, str]  # see changed_code.py
     own: dict[str, Any]  # the names of a program's own classes
     begun_in: int  # the format of its first step, which decides how its data is read
+    experiment: dict[str, Any] | None = None  # what the caller of `mt.train` says was varied
+    setup: dict[str, Any] = field(default_factory=dict)  # see training/experiment.py
 
     @classmethod
     def of(

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import files
+from .changed_code import UNKNOWN
 from .folder import Folder
-from .formats import Run
+from .formats import OWN_TASK, Run
 from .settings import MAY_CHANGE, flatten
+from .state import PREFIX
 from .upgrade import VALID
 
 # The rest of MAY_CHANGE alters no result. Files count by their content.
@@ -21,50 +23,67 @@ INCOMPARABLE = {
     "smoothing": "their smoothing differs, so compare valid_cross_entropy, and not valid_loss",
     "bleu_tokenize": "they cut words differently for BLEU, so it cannot be compared",
 }
+UNKNOWN_PROGRAM = (
+    "a run of mt.train has a row to itself unless it gives experiment=, as in "
+    'experiment={"decay": 5}, since nothing else shows what its functions did'
+)
 
 
 @dataclass
 class Group:
     settings: dict[str, Any]
+    is_known: bool  # whether those are all that could tell it from another experiment
     folders: list[Folder] = field(default_factory=list)
     seeds: list[int] = field(default_factory=list)
 
     def summary(self) -> dict[str, Any]:
-        """Of the kept models. The standard deviation is the sample's, so one run has none."""
+        """Of the kept models. The standard deviation is the sample's, so one run has none.
+
+        A score that one of the runs lacks, or that is not finite, has a mean of NaN.
+        """
         rows = list(map(results_of, self.folders))
-        columns = {key: [x[key] for x in rows] for key in rows[0] if all(key in x for x in rows)}
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: [row.get(name, math.nan) for row in rows] for name in names}
+        finite = {name: x for name, x in columns.items() if all(map(math.isfinite, x))}
         return {
             "runs": len(rows),
             "folders": [str(folder.path) for folder in self.folders],
+            "without_a_model": sum(not folder.model.exists() for folder in self.folders),
             "parameters": parameters_of(self.folders[0]),
-            "mean": {name: statistics.fmean(x) for name, x in columns.items()},
-            "std": {name: statistics.stdev(x) if x[1:] else None for name, x in columns.items()},
+            "mean": dict.fromkeys(names, math.nan)
+            | {k: statistics.fmean(x) for k, x in finite.items()},
+            "std": dict.fromkeys(names)
+            | {k: statistics.stdev(x) for k, x in finite.items() if x[1:]},
         }
 
 
 def grouped(paths: Sequence[Any]) -> list[Group]:
-    """Two runs with one seed are never a group: a program may differ in what no run records."""
+    """Runs form a group if all that they record is equal, but for their seeds, which differ."""
     groups: list[Group] = []
     for folder in {Folder(x).path.resolve(): Folder(x) for x in paths}.values():
         run = folder.read_run()
-        settings, seed = settings_of(run, folder), run.training.seed
-        fits = [x for x in groups if x.settings == settings and seed not in x.seeds]
-        group = fits[0] if fits else Group(settings)
-        groups += [] if fits else [group]
+        settings, seed = recorded_by(run), run.training.seed
+        is_known = run.task != OWN_TASK or run.experiment is not None
+        is_known &= UNKNOWN not in run.changed_code.values() or run.experiment is not None
+        alike = (x for x in groups if is_known and x.is_known and x.settings == settings)
+        group = next((x for x in alike if seed not in x.seeds), None)
+        if group is None:
+            groups.append(group := Group(settings, is_known))
         group.folders.append(folder)
         group.seeds.append(seed)
     return groups
 
 
-def settings_of(run: Run, folder: Folder) -> dict[str, Any]:
+def recorded_by(run: Run) -> dict[str, Any]:
     values = flatten(run.model, run.training) if run.model else vars(run.training)
-    found = {name: x for name, x in values.items() if name not in IGNORED} | run.own
-    if "optimizer" in run.own:  # a program's optimizer has its rate, which only the metrics show
-        found["lr"] = next((row["lr"] for row in folder.read_metrics()), None)
+    found = {name: x for name, x in values.items() if name not in IGNORED} | run.own | run.setup
     is_by_seed = run.task == "copy" and run.begun_in < 4
     digests = {"data": "" if is_by_seed else run.data_sha256, "vocabulary": run.tokenizer_sha256}
     digests |= {"init": run.init_sha256 or "", **run.changed_code}
-    return found | {"task": run.task} | {name: x[:8] or None for name, x in digests.items()}
+    found |= {"task": run.task} | {name: x[:8] or None for name, x in digests.items()}
+    given = run.experiment or {}
+    hidden = {f"recorded {k}": found[k] for k, x in given.items() if found.get(k, x) != x}
+    return given | {name: x for name, x in found.items() if name not in given} | hidden
 
 
 def differing(groups: list[Group]) -> list[str]:
@@ -76,22 +95,32 @@ def differing(groups: list[Group]) -> list[str]:
 def cautions(groups: list[Group]) -> Iterator[str]:
     for name in filter(INCOMPARABLE.get, differing(groups)):
         yield f"not comparable: {INCOMPARABLE[name]}"
+    if len(groups) > 1 and any(
+        x.settings.get("task") == OWN_TASK and not x.is_known for x in groups
+    ):
+        yield UNKNOWN_PROGRAM
     for i, group in enumerate(groups):
-        if same := [x for x in groups[:i] if x.settings == group.settings]:
+        if same := [
+            x for x in groups[:i] if x.is_known and group.is_known and x.settings == group.settings
+        ]:
             pair = f"{same[0].folders[0].path} and {group.folders[0].path}"
-            yield f"{pair} record the same settings and seed, and are shown apart"
+            yield f"{pair} record the same settings, and are shown apart, as a seed repeats"
         for folder in group.folders:
-            if folder.about_model().get("finished", True) is None:
+            if not folder.model.exists():
+                yield f"{folder.path} has no model: it diverged or stopped before its first save"
+            elif folder.about_model().get("finished", True) is None:
                 yield f"{folder.path} has not finished"
 
 
 def results_of(folder: Folder) -> dict[str, float]:
-    found = {VALID + name: score for name, score in folder.about_model()["scores"].items()}
-    rows = folder.read_metrics()
+    scores = folder.about_model()["scores"] if folder.model.exists() else {}
+    found, rows = {VALID + name: score for name, score in scores.items()}, folder.read_metrics()
     return found | ({"seconds": rows[-1]["seconds"]} if rows else {})
 
 
-def parameters_of(folder: Folder) -> int:
+def parameters_of(folder: Folder) -> int | None:
+    if (count := folder.read_run().own.get("parameters")) or not folder.model.exists():
+        return count
     with files.opened(folder.model) as file:
-        stored = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
-    return int(folder.read_run().own.get("parameters", stored))
+        names = [name for name in file.keys() if not name.startswith(PREFIX)]  # noqa: SIM118
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in names)

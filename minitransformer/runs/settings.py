@@ -45,7 +45,7 @@ class Settings:
         None,
         "the two columns or keys of --pairs, by number or by name",
         metavar="A,B",
-        unset="a known layout, or 1,2",
+        unset="a known layout, or the only two",
     )
     vocab_size: int = field(Config.vocab_size, "subwords for BPE to learn", least=5, below=2**24)
     max_length: int = count(256, "drop pairs with more tokens than this on either side")

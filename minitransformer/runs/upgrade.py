@@ -1,4 +1,4 @@
-"""Formats 1 to 3, turned into the present one as they are read. No file changes by being read."""
+"""Formats 1 to 4, turned into the present one as they are read. No file changes by being read."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import numpy as np
 from ..data.text import Tidy, clean, composed
 from .built_in import Weights
 from .changed_code import UNKNOWN
-from .formats import FORMAT_VERSION, LANGUAGE_TASKS, Run, checksum, sha256
+from .formats import LANGUAGE_TASKS, Run, checksum, sha256
 
 VALID = "valid_"  # before the name of each validation score, in the metrics
 
@@ -29,12 +29,11 @@ class Reading(NamedTuple):
     most_held_out: int = 200_000  # characters of --text, for validation
     starts_windows: bool = True  # with the start token, if the tokenizer adds one to a text
     tidy_answers: Tidy = composed
-    table_kind: str = ""  # whatever the file's name says
 
 
 def reading_of(run: Run | None) -> Reading:
     if run and run.begun_in < 4:
-        return Reading(("\n", ""), sys.maxsize, False, clean, ".tsv")
+        return Reading(("\n", ""), sys.maxsize, False, clean)
     return Reading()
 
 
@@ -48,7 +47,7 @@ def config(content: dict[str, Any], version: int) -> dict[str, Any] | None:
         content["task"] = "copy" if content["tokenizer"] == "digits" else "translation"
     elif content.pop("sha256") != checksum(content):
         return None
-    if version < FORMAT_VERSION:
+    if version < 4:
         content = {"init_sha256": None, "own": {}, "begun_in": version} | content
         content["changed_code"] = dict(map(change, content.get("changed_code", {}).items()))
     return content

@@ -1,48 +1,52 @@
-"""A checkpoint holds all that resuming needs: the weights, the optimizer and the progress."""
+"""A checkpoint holds all that resuming needs: the model, the optimizer and the progress."""
 
 import dataclasses
 from typing import Any
 
-from ..data.text import Note
-from ..optim import Optimizer, saving
+from ..nn import Module
+from ..optim import Optimizer
 from ..runs import built_in
-from ..runs.folder import Folder, Run, Weights
-from ..runs.formats import OWN_TASK
+from ..runs.built_in import Weights
+from ..runs.old_attributes import OldAttributes
+from ..runs.state import Saved, State
 from ..support import backend
 from ..support.errors import InputError, rephrased
-from .attributes import Attributes
-from .history import Progress, Result, results_of, worth_keeping
 from .job import Job
 from .precision import LossScale
-from .tasks import Task
+from .validations import Progress, results_of
 
 Checkpoint = tuple[Weights, dict[str, Any]]
+# Parts of the optimizer's state that are packed, since no attribute holds them.
+IN_STATE_DICT, IN_STATE = ("", "optimizer.state_dict()"), ("", "optimizer.state")
 
 
-def capture(job: Job, progress: Progress, attributes: Attributes) -> Checkpoint:
+def capture(job: Job, progress: Progress, state: State) -> Checkpoint:
     arrays = {f"weights/{name}": x for name, x in built_in.weights_of(job.model).items()}
-    rest = {}
-    for key, value in state_of(job.optimizer).items():
-        if backend.is_array(value):
-            arrays[f"optimizer/{key}"] = backend.to_numpy(value)
-        else:
-            rest[key] = value
-    packed = attributes.packed(rest, arrays, strange := list[Any]())
-    if strange:
-        raise InputError(f"a checkpoint cannot hold the {type(strange[0]).__name__} in state_dict")
-    return arrays, {
+    flat, more = state_of(job.optimizer)
+    arrays |= {f"optimizer/{key}": backend.to_numpy(x) for key, x in flat.items()}
+    return arrays | state.capture(more).as_arrays(), {
         "progress": dataclasses.asdict(progress),
-        "optimizer": packed,
         "optimized": optimized(job),
-        "attributes": attributes.changed(arrays),
         "loss_scale": job.scale and dataclasses.asdict(job.scale),
     }
 
 
-def state_of(optimizer: Optimizer) -> dict[str, Any]:
-    """Its `state_dict`. Ours would copy the averages, which are twice the size of the model."""
-    is_ours = type(optimizer).state_dict is Optimizer.state_dict
-    return saving.flat_state(optimizer) if is_ours else optimizer.state_dict()
+def state_of(optimizer: Optimizer) -> tuple[dict[str, Any], dict[Any, Any]]:
+    """The arrays of its `state_dict`, and the rest, which must come back with its exact types."""
+    if type(optimizer).state_dict is not Optimizer.state_dict:
+        whole = optimizer.state_dict()
+        flat = {key: x for key, x in whole.items() if backend.is_array(x)}
+        rest = {key: x for key, x in whole.items() if key not in flat}
+        return flat, {IN_STATE_DICT: rest} if rest else {}
+    # Ours would copy the averages, which are twice the size of the model.
+    usual, extras = ("step", *optimizer.averages), {}
+    arrays: dict[str, Any] = {"steps": optimizer.steps}
+    for i, parameter in enumerate(optimizer.groups):
+        own = optimizer.state.get(parameter, {})
+        arrays |= {f"{i}.{name}": x for name, x in own.items() if name in usual}
+        if others := {name: x for name, x in own.items() if name not in usual}:
+            extras[parameter] = others
+    return arrays, {IN_STATE: extras} if extras else {}
 
 
 def optimized(job: Job) -> list[str]:
@@ -55,69 +59,39 @@ def under(prefix: str, arrays: Weights) -> Weights:
     return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
-def restore(job: Job, attributes: Attributes, arrays: Weights, about: dict[str, Any]) -> Progress:
-    attributes.restore(about["attributes"], arrays)
+def put_back(model: Module, state: State, weights: Weights, saved: Saved) -> dict[Any, Any]:
+    """Into the objects and arrays that the program holds. Returns what has no owner."""
+    state.restore(state.reversal())
+    buffers = built_in.saved_buffers(model)
+    as_attributes = {f"{owner}.{key}".removeprefix("model.") for owner, key in saved.attributes}
+    present = {key: x for key, x in built_in.weights_of(model).items() if key in buffers}
+    weights = {key: x for key, x in weights.items() if key not in as_attributes}
+    built_in.overwrite_weights(
+        model, {k: x for k, x in present.items() if k in as_attributes} | weights
+    )
+    return state.restore(saved)
+
+
+def restore(job: Job, state: State, arrays: Weights, about: dict[str, Any]) -> Progress:
     with rephrased(InputError, before="cannot resume with this model: "):
-        built_in.put_weights(job.model, under("weights/", arrays))
-    places, state = {name: i for i, name in enumerate(optimized(job))}, {}
-    saved = attributes.unpacked(about["optimizer"], arrays) | under("optimizer/", arrays)
-    for key, value in saved.items():  # the optimizer may have the parameters in another order
+        if "attributes" in about:  # before format 5
+            old = OldAttributes(state.members, arrays, job.model.parameters()[0].device)
+            old.restore(about["attributes"])
+            built_in.overwrite_weights(job.model, under("weights/", arrays))
+            more = {IN_STATE_DICT: old.unpacked(about["optimizer"])}
+        else:
+            more = put_back(job.model, state, under("weights/", arrays), Saved.among(arrays))
+    places, flat = {name: i for i, name in enumerate(optimized(job))}, {}
+    for key, value in (more.get(IN_STATE_DICT, {}) | under("optimizer/", arrays)).items():
         number, dot, rest = str(key).partition(".")
         if not (dot and number.isdecimal()):
-            state[key] = value
-        elif (name := about["optimized"][int(number)]) in places:
-            state[f"{places[name]}.{rest}"] = value
-    job.optimizer.load_state_dict(state)
+            flat[key] = value
+        elif (name := about["optimized"][int(number)]) in places:  # perhaps in another order now
+            flat[f"{places[name]}.{rest}"] = value
+    job.optimizer.load_state_dict(flat)
+    for parameter, others in more.get(IN_STATE, {}).items():
+        job.optimizer.state.setdefault(parameter, {"step": 0}).update(others)
     job.scale = about["loss_scale"] and LossScale(**about["loss_scale"])
     progress = Progress(**about["progress"])
     progress.history = results_of(progress.history, job.task.select)
     return progress
-
-
-def latest(folder: Folder, run: Run) -> Checkpoint | None:
-    if steps := folder.steps_of("checkpoints"):
-        advice = f"; remove it to resume from step {steps[-2]}" if len(steps) > 1 else ""
-        with rephrased(InputError, after=advice):
-            return folder.read_numbered("checkpoints", steps[-1], run)
-    if folder.model.exists() and (run.data_sha256 or run.task == OWN_TASK):  # and not `save`'s
-        raise InputError(f"{folder.path} has a model but no checkpoint left to resume from")
-    return None
-
-
-def to_resume(folder: Folder, run: Run, task: Task, last: Checkpoint, note: Note) -> Checkpoint:
-    """The last checkpoint, unless it was cooled for a shorter run.
-
-    Lengthening a run moves its cooldown. So the checkpoint from which that began is kept, and the
-    longer run goes on from there. It then ends as one that was that long from the start.
-    """
-    chosen, reached = last, last[1]["progress"]["step"]
-    start, end = last[1].get("cooldown") or (reached, reached)
-    if start < reached and end < run.training.last_step(task.per_epoch):
-        if start in folder.steps_of("checkpoints"):
-            chosen = folder.read_numbered("checkpoints", start, run)
-        else:
-            note(f"step {start}, where the cooldown began, has no checkpoint; the rate rises again")
-    check_snapshots(folder, run, results_of(chosen[1]["progress"]["history"], task.select), note)
-    if chosen is not last:
-        go_back(folder, reached, start, note)
-    return chosen
-
-
-def check_snapshots(folder: Folder, run: Run, results: list[Result], note: Note) -> None:
-    """Find a lost or damaged snapshot now, and not when training has ended."""
-    steps = worth_keeping(results, run.training.average)
-    if lost := sorted(steps - set(folder.steps_of("snapshots"))):
-        missing = f"the snapshots of step(s) {', '.join(map(str, lost))} are missing"
-        note(f"{missing}; going on without them, so the final model is chosen from the rest")
-    with rephrased(InputError, after="; remove it to go on without it"):
-        for step in steps - set(lost):
-            folder.read_numbered("snapshots", step, run)
-
-
-def go_back(folder: Folder, reached: int, step: int, note: Note) -> None:
-    """Forget the checkpoints after `step`, but not the model that they led to."""
-    message = f"the run is now longer, so it goes back to step {step}, where its cooldown began"
-    if folder.model.exists():
-        message += f"; the model so far is kept as {folder.keep_model(reached)}"
-    folder.prune("checkpoints", {x for x in folder.steps_of("checkpoints") if x <= step})
-    note(message)

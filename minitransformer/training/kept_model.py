@@ -7,9 +7,9 @@ from ..data.text import Note
 from ..runs import files
 from ..runs.folder import Folder, Run, Weights
 from ..support.errors import InputError
-from .history import Result
+from .validations import Result
 
-WORST, UNKNOWN = (-math.inf, 0.0), (math.inf, 0.0)  # merits
+WORST, UNKNOWN = (-math.inf, 0.0), (math.inf, 0.0)  # as a Result's `standing`
 
 
 class KeptModel:
@@ -17,20 +17,20 @@ class KeptModel:
 
     def __init__(self, folder: Folder, run: Run, select: str, step: int, note: Note) -> None:
         self.folder, self.run, self.step, self.note = folder, run, step, note
-        self.merit, self.digest = WORST, ""
+        self.standing, self.digest = WORST, ""
         self.finished: int | None = None  # the step at which a run ended with this model
         with contextlib.suppress(InputError):  # there is no model, or it is damaged
             self.digest = files.checksum(files.read_arrays(folder.model)[0], {})
             about = folder.about_model()
             self.finished = about.get("finished", step)  # one that does not say may well be
             if about["scores"]:
-                self.merit = Result(step, about["scores"], select).merit
+                self.standing = Result(step, about["scores"], select).standing
             elif self.finished:
-                self.merit = UNKNOWN
+                self.standing = UNKNOWN
 
     def gives_way_to(self, result: Result | None) -> bool:
         """None stands for weights that have not been validated."""
-        return result.merit > self.merit if result else self.merit == WORST
+        return result.standing > self.standing if result else self.standing == WORST
 
     def replace(
         self, weights: Weights, source: str, result: Result | None, finished: int | None = None
@@ -39,10 +39,11 @@ class KeptModel:
 
         A resumed run ends as an unbroken one would, so its end may bring a worse model.
         """
-        merit, scores = (result.merit, result.scores) if result else (WORST, {})
-        is_better = UNKNOWN > self.merit > merit
+        standing, scores = (result.standing, result.scores) if result else (WORST, {})
+        is_better = UNKNOWN > self.standing > standing
         if (self.finished or is_better) and files.checksum(weights, {}) != self.digest:
             name = self.folder.keep_model(self.finished or self.step)
-            self.note(f"the earlier model{' validates better, and' * is_better} is kept as {name}")
+            better = " validates better, and" if is_better else ""
+            self.note(f"the earlier model{better} is kept as {name}")
         self.folder.write_model(self.run, weights, source=source, scores=scores, finished=finished)
-        self.merit, self.finished = merit, finished
+        self.standing, self.finished = standing, finished

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ..data.text import Note
+from ..support import errors
 
 # A terminal that closes, and Ctrl-Break. Each system has one of the two.
 HANG_UPS = [getattr(signal, name) for name in ("SIGHUP", "SIGBREAK") if hasattr(signal, name)]
@@ -29,15 +29,19 @@ def as_python_would(number: int) -> BaseException:
 class Signals:
     """If a step `may_block`, a second signal stops it at once. A launcher may send two itself."""
 
-    def __init__(self, may_block: bool) -> None:
-        self.may_block, self.received, self.cuts_short = may_block, 0, False
+    def __init__(self, may_block: bool, is_quiet: bool = False) -> None:
+        self.may_block, self.is_quiet = may_block, is_quiet
+        self.received, self.cuts_short = 0, False
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
         main = threading.current_thread() is threading.main_thread()
         heeded = [x for x in HANG_UPS if signal.getsignal(x) != signal.SIG_IGN]  # not under nohup
         numbers = (signal.SIGINT, signal.SIGTERM, *heeded) if main else ()
-        before = {number: signal.signal(number, self.receive) for number in numbers}
+        # A handler that was not set from Python could not be put back, so it is left alone.
+        before = {
+            x: signal.signal(x, self.receive) for x in numbers if signal.getsignal(x) is not None
+        }
         try:
             yield
         finally:
@@ -52,16 +56,13 @@ class Signals:
             self.cuts_short = False
             raise KeyboardInterrupt
 
-    def watching(self, note: Note) -> Note:
-        """A note that cannot be written, as to a closed pipe, stops the run as a signal does."""
-
-        def watched(message: str) -> None:
-            try:
-                note(message)
-            except OSError:
-                self.received = self.received or NO_READER
-
-        return watched
+    def note(self, message: str) -> None:
+        """One that cannot be written, as to a closed pipe, stops the run as a signal does."""
+        try:
+            if not self.is_quiet:
+                errors.note(message)
+        except OSError:
+            self.received = self.received or NO_READER
 
     def unless_stopped(self, work: Any) -> Any:
         """`work()`, or None if a signal has come or comes meanwhile."""

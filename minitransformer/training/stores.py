@@ -6,19 +6,20 @@ from ..data.text import Note
 from ..runs.built_in import Weights, weights_of
 from ..runs.folder import Folder
 from ..runs.formats import Run
-from . import checkpoints, history
-from .attributes import Attributes
+from ..runs.state import Saved, State
+from . import checkpoints, validations
 from .checkpoints import Checkpoint
-from .history import Progress, Result
 from .job import Job
 from .kept_model import KeptModel
+from .validations import Progress, Result
 
 
 class Memory:
     """The metrics, and the validated weights that may yet make the final model."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.progress = job, Progress()
+    def __init__(self, job: Job, note: Note) -> None:
+        self.job, self.note, self.progress = job, note, Progress()
+        self.state = State(job.model, job.optimizer)
         self.rows: list[dict[str, Any]] = []
         self.snapshots: dict[int, Weights] = {}
 
@@ -29,10 +30,16 @@ class Memory:
         self.rows = [x | more if x["step"] == self.progress.step else x for x in self.rows]
 
     def add_snapshot(self, weights: Weights) -> None:
-        self.snapshots[self.progress.step] = {name: x.copy() for name, x in weights.items()}
+        self.snapshots[self.progress.step] = weights
 
     def weights_at(self, step: int) -> Weights:
-        return weights_of(self.job.model) if step == self.progress.step else self.snapshot(step)
+        """With the rest of the model's state."""
+        if step != self.progress.step or self.has_snapshot(step):
+            return self.snapshot(step)  # which is from before validation, as that may change it
+        return weights_of(self.job.model) | self.state.of_the_model().as_arrays()
+
+    def has_snapshot(self, step: int) -> bool:
+        return step in self.snapshots
 
     def snapshot(self, step: int) -> Weights:
         return self.snapshots[step]
@@ -49,7 +56,7 @@ class Memory:
         return None
 
     def save(self, latest: Result | None) -> None:
-        needed = history.worth_keeping(self.results(), self.job.settings.average)
+        needed = validations.worth_keeping(self.results(), self.job.settings.average)
         self.snapshots = {step: self.snapshots[step] for step in needed}
 
     def publish(self, weights: Weights, source: str, result: Result | None) -> None:
@@ -62,11 +69,11 @@ class Disk(Memory):
     def __init__(
         self, job: Job, folder: Folder, run: Run, checkpoint: Checkpoint | None, note: Note
     ) -> None:
-        super().__init__(job)
+        super().__init__(job, note)
         self.folder, self.run = folder, run
-        self.attributes = Attributes(job.model, job.optimizer)
+        self.unsaved: set[str] = set()  # that a note has named
         if checkpoint:
-            self.progress = checkpoints.restore(job, self.attributes, *checkpoint)
+            self.progress = checkpoints.restore(job, self.state, *checkpoint)
         # Only a cooldown that moves with the run's end needs a checkpoint at its start.
         start, end = job.settings.cooldown_start, job.settings.cooldown_end
         self.cooldown = [start, end] if run.training.cooldown and end else []
@@ -90,6 +97,10 @@ class Disk(Memory):
     def snapshot(self, step: int) -> Weights:
         return self.folder.read_numbered("snapshots", step, self.run)[0]
 
+    def has_snapshot(self, step: int) -> bool:
+        is_validated = any(x.step == step for x in self.progress.history)
+        return is_validated and self.folder.numbered("snapshots", step).exists()
+
     def results(self) -> list[Result]:
         steps = {*self.folder.steps_of("snapshots"), self.progress.step}
         return [x for x in self.progress.history if x.step in steps]
@@ -103,7 +114,13 @@ class Disk(Memory):
     def save(self, latest: Result | None) -> None:
         """Write a checkpoint. Only then prune, and publish the best weights so far."""
         folder, step, settings = self.folder, self.progress.step, self.job.settings
-        arrays, about = checkpoints.capture(self.job, self.progress, self.attributes)
+        arrays, about = checkpoints.capture(self.job, self.progress, self.state)
+        if names := [x for x in Saved.among(arrays).unsaved if x not in self.unsaved]:
+            self.unsaved.update(names)
+            self.note(
+                f"{', '.join(names)} changed in training, and cannot be saved; the weights are, "
+                "but to resume exactly, give its class get_extra_state and set_extra_state"
+            )
         about["cooldown"] = self.cooldown or None
         folder.write_numbered("checkpoints", step, self.run, arrays, **about)
         kept = {*folder.steps_of("checkpoints")[-settings.keep_checkpoints :], *self.cooldown[:1]}
@@ -111,12 +128,12 @@ class Disk(Memory):
         results, needed = self.results(), set[int]()
         for resumed in folder.steps_of("checkpoints"):  # any of them may be
             past = [result for result in results if result.step <= resumed]
-            needed |= history.worth_keeping(past, settings.average)
+            needed |= validations.worth_keeping(past, settings.average)
         folder.prune("snapshots", needed)
 
         if latest and latest.step == step:  # even if it is off the schedule
             results.append(latest)
-        best = history.best_of(results) if results else None
+        best = validations.best_of(results) if results else None
         if self.kept.gives_way_to(best):
             step = best.step if best else step
             self.kept.replace(self.weights_at(step), f"step {step}", best)

@@ -10,6 +10,7 @@ from minitransformer.kernels.cuda import launch, layers
 from minitransformer.nn import functional as F
 from minitransformer.support import streams
 from minitransformer.support.modes import temporarily
+from minitransformer.training import loop
 
 from ..helpers import BATCH, assert_close, stepping
 
@@ -81,9 +82,9 @@ def test_the_flags_decide_without_a_comparison(comparisons, monkeypatch):
 def test_a_step_takes_the_rules_after_a_wrong_kernel(comparisons, monkeypatch, caplog):
     plant_a_fault(monkeypatch)
     with stepping("cuda") as on_gpu, temporarily(kernels.switch.log, ran := []):
-        loss = float(on_gpu.step(BATCH, 1))
+        loss = float(loop.step(on_gpu, BATCH, 1))
     with stepping("cpu") as on_cpu:
-        assert loss == pytest.approx(float(on_cpu.step(BATCH, 1)), 1e-5)
+        assert loss == pytest.approx(float(loop.step(on_cpu, BATCH, 1)), 1e-5)
     assert not set(ran) & set(kernels.cuda.KERNELS) and len(caplog.records) == 1
 
 

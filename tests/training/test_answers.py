@@ -61,7 +61,7 @@ def test_characters_need_no_extra(tmp_path, monkeypatch):
 def test_select_says_which_score_chooses(tmp_path, monkeypatch, select, step):
     rows = iter([(1.0, 5, 5), (2.0, 9, 5), (3.0, 5, 9)])
     scores = lambda *_: dict(zip(["loss", "bleu", "exact"], next(rows), strict=True))  # noqa: E731
-    monkeypatch.setattr("minitransformer.training.text_tasks.Translation.validate", scores)
+    monkeypatch.setattr("minitransformer.training.commands.text_tasks.Translation.validate", scores)
     assert run(*train_args(tmp_path, steps=3, valid_every=1, average=1, select=select)) == 0
     assert Folder(tmp_path / "run").about_model()["source"] == f"step {step}"
 

@@ -36,6 +36,12 @@ class Counted(mt.nn.Module):
         self.helpers_calls = np.array(self.helper.calls)
         return self.inner(x)
 
+    def get_extra_state(self):
+        return self.helper.calls
+
+    def set_extra_state(self, calls):
+        self.helper.calls = calls
+
 class Mine(mt.LanguageModel):
     def __init__(self, config):
         super().__init__(config)

@@ -9,8 +9,8 @@ import pytest
 
 from minitransformer.runs.folder import Folder
 from minitransformer.runs.settings import Settings
-from minitransformer.training.job import Job
-from minitransformer.training.text_tasks import Translation
+from minitransformer.training import loop
+from minitransformer.training.commands.text_tasks import Translation
 
 from ..helpers import ROOT, command, refusal, run, spawn, train_args
 from ..run_folders import BUSY, contents, outcome, posix_only
@@ -65,8 +65,8 @@ def hang_up():
 @posix_only
 def test_under_nohup_a_hang_up_stops_nothing(tmp_path, monkeypatch, hang_up):
     hang_up(signal.SIG_IGN)
-    step = Job.step
-    monkeypatch.setattr(Job, "step", lambda *x: os.kill(os.getpid(), signal.SIGHUP) or step(*x))
+    step = loop.step
+    monkeypatch.setattr(loop, "step", lambda *x: os.kill(os.getpid(), signal.SIGHUP) or step(*x))
     assert run(*train_args(tmp_path, steps=2)) == 0
 
 
@@ -115,14 +115,14 @@ def test_kill_9_at_many_moments(tmp_path):
 def test_a_signal_saves_first(tmp_path, monkeypatch, capsys, hang_up, name):
     number = getattr(signal, name)
     assert run(*train_args(tmp_path, "whole", **BUSY)) == 0
-    step = Job.step
+    step = loop.step
 
     def interrupted(self, batch, at):
         if at == 5:
             os.kill(os.getpid(), number)
         return step(self, batch, at)
 
-    monkeypatch.setattr(Job, "step", interrupted)
+    monkeypatch.setattr(loop, "step", interrupted)
     assert run(*train_args(tmp_path, **BUSY)) == 128 + number
     assert "after step 5" in capsys.readouterr().err
     assert run(*train_args(tmp_path, **BUSY), "--resume") == 0

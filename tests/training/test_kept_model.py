@@ -6,8 +6,8 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.runs.folder import Folder
-from minitransformer.training.job import Job
-from minitransformer.training.text_tasks import Language
+from minitransformer.training import loop
+from minitransformer.training.commands.text_tasks import Language
 
 from ..helpers import NUMBERS, refusal, run, train_args
 from ..run_folders import CPU, language_args, outcome
@@ -28,7 +28,7 @@ def script(monkeypatch, *losses):
 
 def killed(monkeypatch, args, at):
     """Run the command, and end it with no chance to save as step `at` begins."""
-    step = Job.step
+    step = loop.step
 
     def dying(self, batch, number):
         if number == at:
@@ -36,7 +36,7 @@ def killed(monkeypatch, args, at):
         return step(self, batch, number)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "step", dying)
+        patch.setattr(loop, "step", dying)
         assert run(*args) == 9
 
 

@@ -3,8 +3,8 @@ import pytest
 import safetensors.numpy
 
 from minitransformer.runs.folder import Folder
-from minitransformer.training import history
-from minitransformer.training.text_tasks import Translation
+from minitransformer.training import validations
+from minitransformer.training.commands.text_tasks import Translation
 
 from ..helpers import run, train_args
 
@@ -35,22 +35,25 @@ def test_early_stopping_the_best_and_the_average(tmp_path, monkeypatch, score_of
 
 
 def scored(rows, select):
-    return [history.Result(step, {"loss": loss, "bleu": x}, select) for step, loss, x in rows]
+    return [validations.Result(step, {"loss": loss, "bleu": x}, select) for step, loss, x in rows]
 
 
 def test_the_loss_breaks_a_tie_and_counts_as_a_gain():
     results = scored([(1, 3.0, 5), (2, 2.0, 5), (3, 1.0, 4), (4, 1.5, 4)], "bleu")
-    assert history.best_of(results).step == 2
-    assert [history.out_of_patience(results, patience) for patience in (0, 1, 2)] == [0, 1, 0]
+    assert validations.best_of(results).step == 2
+    assert [validations.out_of_patience(results, patience) for patience in (0, 1, 2)] == [0, 1, 0]
 
 
 def test_a_score_that_luck_could_give_does_not_outweigh_the_loss():
-    assert history.best_of(scored([(1, 3.0, 0.4), (2, 2.0, 0)], "bleu")).step == 2
+    assert validations.best_of(scored([(1, 3.0, 0.4), (2, 2.0, 0)], "bleu")).step == 2
 
 
 def test_an_older_runs_bleu_is_not_taken_for_exact_matches():
     results = scored([(1, 3.0, 9.0), (2, 2.0, 0)], "exact")
-    assert history.best_of(results).step == 2 and results[0].scores == {"loss": 3.0, "bleu": 9.0}
+    assert validations.best_of(results).step == 2 and results[0].scores == {
+        "loss": 3.0,
+        "bleu": 9.0,
+    }
 
 
 def test_training_on_the_device_waits_only_to_log(tmp_path, simulator):

@@ -43,13 +43,13 @@ def test_ranks_train_the_same_bits_as_one_process(tmp_path, mpiexec, ranks, thei
 
 
 AT_STEP_3_ON_RANK_1 = """
-from minitransformer.training.job import Job
-step = Job.step
+from minitransformer.training import loop
+step = loop.step
 def failing(self, batch, number):
     if number == 3 and self.ranks.rank == 1:
         {}
     return step(self, batch, number)
-Job.step = failing
+loop.step = failing
 """
 
 
@@ -104,6 +104,6 @@ def test_a_pmix_launcher_is_noticed_and_a_missing_library_is_named(tmp_path, cap
         raise RuntimeError("cannot load MPI library")
 
     monkeypatch.setenv("PMIX_RANK", "1")
-    monkeypatch.setattr("minitransformer.training.ranks.require", no_library)
+    monkeypatch.setattr("minitransformer.training.parallel.ranks.require", no_library)
     assert "only train" in refusal(capsys, "copy")
     assert "no MPI library" in refusal(capsys, *train_args(tmp_path))

@@ -8,10 +8,10 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.data.batches import Batch
-from minitransformer.training import precision
-from minitransformer.training.command import Command
-from minitransformer.training.micro_batches import MicroBatches
-from minitransformer.training.ranks import Ranks
+from minitransformer.training import loop, precision
+from minitransformer.training.commands.setup import Command
+from minitransformer.training.parallel.micro_batches import MicroBatches
+from minitransformer.training.parallel.ranks import Ranks
 
 from ..devices import SIMULATE
 from ..helpers import BATCH, assert_close, host, job_for, small_model, spawn, stepping
@@ -31,14 +31,14 @@ def means(job):
 
 def trained(steps=3, **options):
     with stepping(**options) as job:
-        losses = [float(job.step(BATCH, number)) for number in range(steps)]
+        losses = [float(loop.step(job, BATCH, number)) for number in range(steps)]
     return job, losses
 
 
 @pytest.mark.parametrize("split", [1, 2, 4, 50])
 def test_accumulation_equals_the_large_batch(device, split):
     with stepping(device, split=split) as job:
-        total = MicroBatches(job.model, job.loss, job.ranks).summed(BATCH.split(split), [0])
+        total = MicroBatches(job).summed(BATCH.split(split), [0])
     mt.manual_seed(0)
     model = small_model()
     loss = model.loss(BATCH.src, BATCH.inputs, BATCH.targets)
@@ -52,7 +52,7 @@ def test_frozen_and_unused_parameters_are_left_alone(device, precision):
     def train(model):
         job = job_for(model, device, split=2, clip_norm=0.1, precision=precision)
         for number in range(2):
-            job.step(BATCH, number)
+            loop.step(job, BATCH, number)
         return job.model.state_dict()
 
     results = []
@@ -77,7 +77,7 @@ def test_checkpointing_runs_each_layer_twice():
     calls = []
     with stepping(checkpoint_activations=True) as job:
         job.model.decoder.layers[1].norm1.register_forward_hook(lambda *_: calls.append(1))
-        job.step(BATCH, 1)
+        loop.step(job, BATCH, 1)
     assert len(calls) == 2
 
 
@@ -117,7 +117,7 @@ def test_memory_stays_flat_with_the_collector_off():
         try:
             held = []
             for number in range(40):
-                job.step(BATCH, number)
+                loop.step(job, BATCH, number)
                 held.append(tracemalloc.get_traced_memory()[0])
         finally:
             tracemalloc.stop()
@@ -138,7 +138,7 @@ def test_word_dropout_hides_both_inputs_but_no_target_and_only_in_training():
 def test_muon_takes_the_layers_matrices_and_never_waits(simulator):
     with stepping("cuda", optimizer="muon", word_dropout=0.1, clip_norm=1.0) as job:
         simulator.reset()
-        losses = [job.step(BATCH, number) for number in range(6)]
+        losses = [loop.step(job, BATCH, number) for number in range(6)]
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert float(losses[-1]) < float(losses[0])
     stacked = {name: job.optimizer.matrices.get(x) for name, x in job.model.named_parameters()}
@@ -156,7 +156,7 @@ def test_a_tiny_step_on_the_device_never_waits(simulator, kernels, precision):
     with mt.use_kernels(kernels), stepping("cuda", **options) as job:
         for number in (1, 2):  # the first also makes Adam's averages
             simulator.reset()
-            loss = job.step(Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
+            loss = loop.step(job, Batch(BATCH.src[:2, :3], BATCH.targets[:2, :2]), number)
             assert simulator.counts["waits"] == 0
     assert simulator.counts["waits"] == simulator.counts["float64"] == 0
     assert simulator.counts["uploads"] < 50  # CuPy silently uploads a host array used as an index
@@ -180,13 +180,13 @@ def test_an_overflowing_step_is_skipped_and_the_scale_adapts(device, monkeypatch
     with stepping(device, precision="fp16") as job:
         scale, optimizer = job.scale, job.optimizer
         before, scale.value = weights(job), 2.0**30
-        job.step(BATCH, 1)
+        loop.step(job, BATCH, 1)
         assert (scale.value, optimizer.steps, optimizer.state) == (2.0**29, 0, {})
         assert_close(weights(job), before, 0)
         scale.value = 64.0
-        job.step(BATCH, 2)
+        loop.step(job, BATCH, 2)
         assert_close(means(job), means(trained(1)[0]), 1e-3)  # the scale was undone
-        job.step(BATCH, 3)
+        loop.step(job, BATCH, 3)
         assert (scale.value, optimizer.steps) == (128, 2)
 
 

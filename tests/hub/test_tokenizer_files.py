@@ -10,7 +10,7 @@ import minitransformer as mt
 from minitransformer.data import answers, chat
 from minitransformer.runs.folder import Folder
 from minitransformer.runs.settings import Settings
-from minitransformer.training import sources
+from minitransformer.training.commands import sources
 
 from ..helpers import refusal, run
 from ..published_models import edit, make, transformers

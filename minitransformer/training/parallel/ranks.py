@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..support import backend, gpu, workers
-from ..support.backend import Array
-from ..support.errors import InputError, require
-from ..support.packing import pack, unpack
+from ...support import backend, gpu, workers
+from ...support.backend import Array
+from ...support.errors import InputError, require
+from ...support.packing import pack, unpack
 
 
 def launched_ranks() -> int | None:

@@ -1,9 +1,9 @@
-"""A program's own batches, loss and validation, as a task for the loop."""
+"""A program's own `batch`, `loss` and `validate` functions, as a task for the loop."""
 
-import inspect
+import itertools
 import numbers
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,27 +19,13 @@ from ..runs.upgrade import VALID
 from ..support import streams
 from ..support.errors import InputError
 from . import precision
-from .tasks import OutOfBatches, Task
+from .tasks import Batch, Task
 
 TAKEN = ("step", "loss", "lr", "seconds", "loss_scale")  # in a row of metrics
 
 
-@dataclass(frozen=True)
-class Whole:
-    """A program's batch, which only the program could split. Each counts the same."""
-
-    content: Any
-    began: int  # by the graph's clock
-    tokens: int = 1
-
-    def split(self, parts: int) -> list["Whole"]:
-        return [self]
-
-
 @dataclass
-class Own(Task):
-    """Each step is an epoch of its own."""
-
+class FunctionTask(Task):
     name, unit = OWN_TASK, "steps"
     make_batch: Callable[[int], Any]
     compute_loss: Callable[[Any, Any], Any]
@@ -50,21 +36,22 @@ class Own(Task):
     def __post_init__(self) -> None:
         self.select = "loss" if self.compute_scores else ""
         self.logged = defaultdict[str, list[Any]](list)  # since the last row of metrics
+        self.began = 0  # this step, by the graph's clock
 
-    def epoch(self, number: int) -> list[int]:
-        return [number + 1]
+    def batches(self, step: int) -> Iterator[Batch]:
+        return map(self.batch, itertools.count(step))
 
-    def batch(self, step: int) -> Whole:
-        began = next(graph.clock)
+    def batch(self, step: int) -> Batch:
+        self.began = next(graph.clock)
         with streams.using([self.settings.seed, step, 0, 3]):  # it may sample from the model
             try:
-                return Whole(self.make_batch(step), began)
+                return self.make_batch(step)
             except StopIteration:
                 cause = f"batch({step}) raised StopIteration, so there is no batch for step {step}"
-                raise OutOfBatches(f"{cause}; give fewer steps, or repeat the data") from None
+                raise InputError(f"{cause}; give fewer steps, or repeat the data") from None
 
-    def loss(self, model: Any, batch: Whole) -> Tensor:
-        loss = self.compute_loss(model, batch.content)
+    def loss(self, model: Any, batch: Batch) -> Tensor:
+        loss = self.compute_loss(model, batch)
         if isinstance(loss, tuple) and len(loss) == 2 and isinstance(loss[1], dict):
             loss, others = loss
             for name, x in as_numbers(others, "loss").items():
@@ -75,21 +62,21 @@ class Own(Task):
         is_scalar = isinstance(loss, Tensor) and loss.size == 1
         expect(is_scalar, f"loss must give a scalar Tensor, not {found}")
         expect(loss.requires_grad, "the loss does not depend on any parameter that is trained")
-        self.check_leaves(model, loss.node, batch.began)
+        self.check_leaves(model, loss.node)
         return loss.reshape(()) if loss.ndim else loss
 
-    def check_leaves(self, model: nn.Module, root: graph.Node, began: int) -> None:
+    def check_leaves(self, model: nn.Module, root: graph.Node) -> None:
         """A leaf from before this step is a weight. Only the model's are trained and saved."""
         ours = {x.node for x in self.parameters}
         for node in graph.newest_first(root):
-            if not node.parents and node.number < began and node not in ours:
+            if not node.parents and node.number < self.began and node not in ours:
                 raise InputError(
-                    f"{name_of(node, model, self.compute_loss)} gets a gradient, but was not one "
+                    f"{name_of(node, model)} gets a gradient, but was not one "
                     "of the model's parameters at the start, so the run cannot train or save it; "
                     "make it an nn.Parameter of the model, or set its requires_grad to False"
                 )
 
-    def metrics(self, step: int, tokens: int) -> dict[str, Any]:
+    def metrics(self, step: int, size: int) -> dict[str, Any]:
         means = {name: float(np.mean([*map(float, xs)])) for name, xs in self.logged.items()}
         self.logged.clear()
         return means
@@ -109,14 +96,9 @@ def as_numbers(found: dict[Any, Any], source: str) -> dict[str, Any]:
     return {str(name): raw(x) for name, x in found.items()}
 
 
-def name_of(leaf: graph.Node, model: nn.Module, loss: Any) -> str:
-    """Among the model's attributes and the variables that `loss` reads."""
-    things: dict[str, Any] = {"model": model}
-    if inspect.isfunction(loss):
-        variables = inspect.getclosurevars(loss)
-        things = {**variables.globals, **variables.nonlocals} | things
-    for name, thing in list(things.items()):
-        for path, module in thing.named_modules() if isinstance(thing, nn.Module) else ():
-            things |= {f"{name}.{path}.{k}".replace("..", "."): x for k, x in vars(module).items()}
-    names = (name for name, x in things.items() if isinstance(x, Tensor) and x.node is leaf)
-    return next(names, f"a Tensor of shape {leaf.shape}")
+def name_of(leaf: graph.Node, model: nn.Module) -> str:
+    for path, module in model.named_modules():
+        for key, x in vars(module).items():
+            if isinstance(x, Tensor) and x.node is leaf:
+                return ".".join(filter(None, ["model", path, key]))
+    return f"a Tensor of shape {leaf.shape}"

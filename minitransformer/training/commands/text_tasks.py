@@ -1,24 +1,27 @@
 """The tasks of the commands: translating, copying, continuing a text, and answering."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..autograd.tensor import Tensor
-from ..data import answers, batches, chat, scores
-from ..data.dataset import Dataset
-from ..data.running_text import RunningText, Windows, cover, windows_at
-from ..data.tokenizers import Subwords
-from ..decoding.scoring import log_probabilities
-from ..inference.continuations import generate
-from ..inference.translator import Translator
-from ..nn.module import is_built_in
-from ..runs.settings import Settings
-from ..support import workers
-from ..support.tokens import PAD
-from .tasks import Batch, Task
+from ...autograd.tensor import Tensor
+from ...data import answers, chat, scores
+from ...data import batches as pair_batches
+from ...data.dataset import Dataset
+from ...data.running_text import RunningText, Windows, cover, windows_at
+from ...data.tokenizers import Subwords
+from ...decoding.scoring import log_probabilities
+from ...inference.continuations import generate
+from ...inference.translator import Translator
+from ...nn.module import is_built_in
+from ...runs.settings import Settings
+from ...support import workers
+from ...support.tokens import PAD
+from ..tasks import Batch, Task
 
 
 class TextTask(Task):
@@ -31,11 +34,41 @@ class TextTask(Task):
     def tokenizer(self) -> Any:
         return self.data.tokenizer
 
+    def epoch(self, number: int) -> Sequence[Any]:
+        """What `batch` needs to make each batch. Every epoch has as many, and can be made again."""
+        raise NotImplementedError
+
+    def batch(self, rows: Any) -> Batch:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def per_epoch(self) -> int:
+        return len(self.epoch(0))
+
+    def batches(self, step: int) -> Iterator[Batch]:
+        first, place = divmod(step - 1, self.per_epoch)
+        epochs = itertools.chain.from_iterable(map(self.epoch, itertools.count(first)))
+        return map(self.batch, itertools.islice(epochs, place, None))
+
+    def size_of(self, batch: Batch) -> int:
+        return batch.tokens
+
+    def split(self, batch: Batch, parts: int) -> Sequence[Batch]:
+        return batch.split(parts)
+
+    @property
+    def last_step(self) -> int:
+        return self.settings.last_step(self.per_epoch)
+
+    @property
+    def valid_every(self) -> int:
+        return self.settings.valid_every or self.per_epoch
+
     def __str__(self) -> str:
         return str(self.data)
 
-    def metrics(self, step: int, tokens: int) -> dict[str, Any]:
-        return {"epoch": round(step / self.per_epoch, 4), "tokens": tokens}
+    def metrics(self, step: int, size: int) -> dict[str, Any]:
+        return {"epoch": round(step / self.per_epoch, 4), "tokens": size}
 
     def place(self, step: int) -> str:
         return f"step {step}, epoch {round(step / self.per_epoch, 4):g}"
@@ -81,16 +114,16 @@ class Translation(TextTask):
         s = self.settings
         return self.data.train.epoch([s.seed, 0, number, 1], s.batch_tokens, s.batch_sentences)
 
-    def batch(self, rows: np.ndarray) -> batches.Batch:
+    def batch(self, rows: np.ndarray) -> pair_batches.Batch:
         return self.data.train.batch(rows)
 
-    def loss(self, model: Any, batch: batches.Batch) -> Tensor:
+    def loss(self, model: Any, batch: pair_batches.Batch) -> Tensor:
         src, inputs, s = batch.src, batch.inputs, self.settings
         if s.word_dropout and model.training:
-            src, inputs = (batches.drop_words(ids, s.word_dropout) for ids in (src, inputs))
+            src, inputs = (pair_batches.drop_words(ids, s.word_dropout) for ids in (src, inputs))
         return model.loss(src, inputs, batch.targets, s.smoothing)
 
-    def log_p(self, model: Any, batch: batches.Batch) -> np.ndarray:
+    def log_p(self, model: Any, batch: pair_batches.Batch) -> np.ndarray:
         every = log_probabilities(model, [batch.src, batch.inputs], batch.targets)
         return every[batch.targets != PAD]
 

@@ -19,7 +19,7 @@ class Result(NamedTuple):
         return self.scores["loss"]
 
     @property
-    def merit(self) -> tuple[float, float]:
+    def standing(self) -> tuple[float, float]:
         """Higher is better. The loss decides a tie, and between scores that luck could give."""
         score = 0.0 if self.select == "loss" else self.scores.get(self.select, 0.0)
         return score if score >= CHANCE else 0.0, -self.loss
@@ -41,7 +41,7 @@ class Progress:
 
 
 def best_of(history: list[Result]) -> Result:
-    return max(history, key=lambda result: result.merit)
+    return max(history, key=lambda result: result.standing)
 
 
 def worth_keeping(history: list[Result], averaged: int) -> set[int]:
@@ -57,12 +57,13 @@ def out_of_patience(history: list[Result], patience: int) -> bool:
     return latest_gain < history[-patience].step
 
 
-def average(weights_at: Callable[[int], Weights], steps: list[int]) -> Weights:
-    """It reads one step's weights at a time, to save memory."""
+def average(weights_at: Callable[[int], Weights], steps: list[int], names: list[str]) -> Weights:
+    """The mean of the weights with these names. The rest of the model's state is the latest.
+
+    It reads one step's weights at a time, to save memory.
+    """
     total = weights_at(steps[0])
-    floats = [name for name, array in total.items() if array.dtype.kind == "f"]
     for step in steps[1:]:
-        weights = weights_at(step)  # a buffer of integers, or one that grows, keeps its last value
-        floats = [x for x in floats if x in weights and weights[x].shape == total[x].shape]
-        total = weights | {name: total[name] + weights[name] for name in floats}
-    return total | {name: total[name] / len(steps) for name in floats}
+        weights = weights_at(step)
+        total = weights | {name: total[name] + weights[name] for name in names}
+    return total | {name: total[name] / len(steps) for name in names}

@@ -1,35 +1,41 @@
-"""The plan of `train` and `copy`: from settings to a task, a model and an optimizer."""
+"""`train` and `copy`: from settings to a task, a model and an optimizer, and into the loop."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
-from .. import nn, optim
-from ..autograd.checkpoint import checkpoint
-from ..data.batches import SMALLEST_BATCH
-from ..data.text import Note
-from ..inference.generator import Generator
-from ..kernels.edits import edited_files
-from ..models.config import Config
-from ..models.language import LanguageModel
-from ..models.transformer import Transformer
-from ..nn.module import about_to_load, is_built_in
-from ..optim.muon import Muon, seams_of
-from ..runs import built_in
-from ..runs.folder import build_model, built_in_class
-from ..runs.formats import LANGUAGE_TASKS, OWN_TASK, Run
-from ..runs.settings import Settings, check_applies, fixed, flatten, merge, resolve
-from ..support import workers
-from ..support.errors import InputError
-from ..support.fields import as_list
-from ..support.modes import temporarily
-from . import fine_tuning, precision, sources
-from .job import Job, Saved, Setup
-from .ranks import Ranks
-from .start import check_same
+from ... import nn, optim
+from ...autograd.checkpoint import checkpoint
+from ...data.batches import SMALLEST_BATCH
+from ...data.text import Note
+from ...inference.generator import Generator
+from ...kernels.edits import edited_files
+from ...models.config import Config
+from ...models.language import LanguageModel
+from ...models.transformer import Transformer
+from ...nn.module import about_to_load, is_built_in
+from ...optim.muon import Muon, seams_of
+from ...runs import built_in
+from ...runs.folder import Folder, build_model, built_in_class
+from ...runs.formats import LANGUAGE_TASKS, OWN_TASK, Run
+from ...runs.settings import Settings, check_applies, fixed, flatten, merge, resolve
+from ...support import workers
+from ...support.errors import InputError
+from ...support.fields import as_list
+from ...support.modes import temporarily
+from .. import loop, precision, resuming
+from ..job import Job
+from ..parallel.ranks import Ranks
+from ..resuming import Earlier, Resume, check_same
+from ..signals import Signals
+from ..stores import Disk, Memory
+from . import fine_tuning, sources
 from .text_tasks import Answers, Copy, TextTask
+
+ADVICE = "continue it with train --resume, or choose a new --out"
 
 
 @dataclass
@@ -40,10 +46,38 @@ class Command:
     kind: type | None = None  # the user's subclass of the model
     make_task: Callable[[Settings], TextTask] | None = None  # for one that has no files to read
 
-    advice: ClassVar[str] = "continue it with train --resume, or choose a new --out"
-    may_block: ClassVar[bool] = False
+    def train(self, folder: Folder | None, resume: Resume = False) -> Job:
+        """Start or resume a run, and take it to its end. Rank 0 alone reads and writes files."""
+        signals = Signals(may_block=False, is_quiet=self.ranks.rank > 0)
+        with contextlib.ExitStack() as stack:
+            setup = None
+            if self.ranks.rank == 0:
+                if folder:
+                    stack.enter_context(folder.claim(signals.note))
+                setup = self.begin(folder, resume, signals.note)
+            run, task, weights, checkpoint = self.ranks.share(setup)
+            count, is_shared = run.training.workers or 1, self.ranks.size > 1
+            stack.enter_context(workers.threads(count, share_cores=is_shared))
+            job = self.build(run, task, weights, signals.note)
+            note = signals.note
+            store = Disk(job, folder, run, checkpoint, note) if folder else Memory(job, note)
+            del setup, weights, checkpoint  # they may hold as much as the model does
+            loop.run(job, store, signals)
+        return job
 
-    def settle(self, saved: Saved | None, note: Note) -> Setup:
+    def begin(self, folder: Folder | None, resume: Resume, note: Note) -> tuple[Any, ...]:
+        """What rank 0 works out, and shares: the run, its task, first weights and a checkpoint."""
+        earlier = (
+            resuming.find_earlier(folder, resume, ADVICE, "--resume-anyway") if folder else None
+        )
+        run, task, weights = self.read_inputs(earlier, note)
+        run, checkpoint = (
+            resuming.begin(folder, earlier, run, task, note) if folder else (run, None)
+        )
+        return run, task, weights, checkpoint
+
+    def read_inputs(self, saved: Earlier | None, note: Note) -> tuple[Run, TextTask, Any]:
+        """Check the settings, and read the data and the weights of --init."""
         if saved:
             check_resumable(saved, self.kind)
         else:
@@ -64,13 +98,13 @@ class Command:
         weights = fine_tuning.starting_weights(initial.model, model, note) if initial else None
         own = built_in.record_of(model) if self.kind else {}
         run = Run.of(model, settings, task.name, task.tokenizer, own, task.data.digest, init_sha256)
-        return Setup(replace(run, model=config), task, weights)
+        return replace(run, model=config), task, weights
 
     def settings(self, saved: Run | None, initial: Any = None) -> tuple[Config, Settings]:
         """A resumed run inherits what is not given again, and refuses what would change it."""
         before = flatten(saved.model, saved.training) if saved else {}
         is_tuning = initial and not saved
-        given = fine_tuning.settings_of(initial, self.given) if is_tuning else self.given
+        given = fine_tuning.with_settings_of_model(initial, self.given) if is_tuning else self.given
         values = merge(before, {"workers": None}, given)
         config, settings = resolve(values, learns_answers=isinstance(initial, Generator))
         if saved and bool(settings.text) != bool(saved.training.text):
@@ -109,11 +143,7 @@ class Command:
             raise InputError(f"{type(model).__name__}.loss must take `counted`, since {cause}")
         return model
 
-    def threads(self, settings: Settings) -> Any:
-        return workers.threads(settings.workers or 1, share_cores=self.ranks.size > 1)
-
-    def build(self, setup: Setup, note: Note) -> Job:
-        run, task, weights = setup
+    def build(self, run: Run, task: TextTask, weights: Any, note: Note) -> Job:
         s = run.training.with_cooldown_in_steps(task.per_epoch)
         precision.prepare(s.precision, self.device)
         self.ranks.connect(self.device)
@@ -128,7 +158,7 @@ class Command:
         return Job(model, prepared(model, s, note), task, s, self.ranks, copy_with)
 
 
-def check_resumable(saved: Saved, kind: type | None) -> None:
+def check_resumable(saved: Earlier, kind: type | None) -> None:
     folder, run, _ = saved
     if run.task in (Copy.name, OWN_TASK):
         what = "the copy task" if run.task == Copy.name else "mt.train"

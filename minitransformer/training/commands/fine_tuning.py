@@ -4,24 +4,24 @@ import os
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .. import nn
-from ..data.text import Note
-from ..inference import opening
-from ..inference.generator import Generator
-from ..runs import files
-from ..runs.built_in import Weights, weights_of
-from ..runs.settings import MODEL_FIELDS
-from ..support.errors import InputError, rephrased
-from .job import Saved
+from ... import nn
+from ...data.text import Note
+from ...inference import opening
+from ...inference.generator import Generator
+from ...runs import files
+from ...runs.built_in import Weights, weights_of
+from ...runs.settings import MODEL_FIELDS
+from ...support.errors import InputError, rephrased
+from ..resuming import Earlier
 
 
-def load_initial(init: Any, saved: Saved | None, kind: type | None) -> tuple[Any, str | None]:
+def load_initial(init: Any, saved: Earlier | None, kind: type | None) -> tuple[Any, str | None]:
     """The model of --init, if it is needed, and a digest of its weights.
 
     On resuming, it is known by that digest, as text is. Format 2 recorded only its path.
     """
     before, digest = (saved.run.training.init, saved.run.init_sha256) if saved else (None, None)
-    has_checkpoint = saved and saved.has_checkpoint
+    has_checkpoint = saved and saved.checkpoint
     init = init or before
     same_path = init and before and os.path.realpath(str(init)) == os.path.realpath(before)
     if not init or (same_path and has_checkpoint):
@@ -36,7 +36,7 @@ def load_initial(init: Any, saved: Saved | None, kind: type | None) -> tuple[Any
     return None if has_checkpoint else loaded, found
 
 
-def settings_of(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
+def with_settings_of_model(loaded: Any, given: dict[str, Any]) -> dict[str, Any]:
     """`given`, and the model's own settings. Of those, only its rates of dropout may be changed."""
     if given.get("text") and not isinstance(loaded, Generator):
         raise InputError(f"{given['init']} is a translator: give it pairs")

@@ -1,30 +1,34 @@
 """From the files that the settings name to a task. With no `tokenizer`, one is learnt."""
 
+import itertools
 import os
+from collections.abc import Callable
 from typing import Any
 
-from ..data import answers, chat, dataset, running_text, scores, tables, text
-from ..data.exact_tokenizers import Characters, Pieces
-from ..data.running_text import RunningText
-from ..data.text import Note, Pair, Tidy
-from ..data.tokenizers import Letters, Subwords
-from ..inference.generator import Generator
-from ..models.config import Config
-from ..runs import upgrade
-from ..runs.folder import Run
-from ..runs.settings import Settings
-from ..support.errors import InputError
-from ..support.fields import as_list, flag
-from .job import Saved
+from ...data import answers, chat, dataset, running_text, scores, tables, text
+from ...data.exact_tokenizers import Characters, Pieces
+from ...data.running_text import RunningText
+from ...data.text import Note, Pair, Tidy
+from ...data.tokenizers import Letters, Subwords
+from ...inference.generator import Generator
+from ...models.config import Config
+from ...runs import old_tables, upgrade
+from ...runs.folder import Run
+from ...runs.settings import Settings
+from ...support.errors import InputError, rephrased
+from ...support.fields import as_list, flag
+from ..resuming import Earlier
 from .text_tasks import Answers, Language, TextTask, Translation
+
+HAS_CHANGED = "cannot resume: the training or validation data has changed"
 
 
 def read_task(
-    config: Config, settings: Settings, saved: Saved | None, initial: Any, note: Note
+    config: Config, settings: Settings, saved: Earlier | None, initial: Any, note: Note
 ) -> TextTask:
     """`initial` is the model of --init, if the run is to start from it."""
     run, tokenizer = saved and saved.run, initial and initial.tokenizer
-    if saved and (saved.folder.tokenizer.exists() or saved.has_checkpoint):
+    if saved and (saved.folder.tokenizer.exists() or saved.checkpoint):
         tokenizer = saved.folder.read_tokenizer(saved.run)
     learns_answers = run.task == Answers.name if run else isinstance(initial, Generator)
     if settings.chat and not learns_answers:
@@ -38,7 +42,7 @@ def read_task(
 
 def check_unchanged(saved: Run | None, digest: str) -> None:
     if saved and digest != saved.data_sha256:
-        raise InputError("cannot resume: the training or validation data has changed")
+        raise InputError(HAS_CHANGED)
 
 
 def note_empty(paths: list[str], note: Note) -> None:
@@ -89,7 +93,7 @@ def read_translation(settings: Settings, saved: Run | None, tokenizer: Any, note
     select = settings.select or ("bleu" if by_subwords else "exact")
     if by_subwords or select == "bleu":  # a missing extra should not wait for the first validation
         scores.bleu(settings.bleu_tokenize)
-    train, valid = read_both_pairs(settings, saved, text.clean, note)
+    train, valid, _ = read_both_pairs(settings, saved, text.clean, note)
     if select == "bleu":
         references = [target for _, target in valid]
         scores.note_if_tokenised(references, settings.bleu_tokenize, "--bleu-tokenize", note)
@@ -113,30 +117,54 @@ def read_answers(
     if settings.chat:
         chat.template_of(tokenizer)
     answers.give_an_end(tokenizer)
-    train, valid = read_both_pairs(settings, saved, upgrade.reading_of(saved).tidy_answers, note)
+    tidy = upgrade.reading_of(saved).tidy_answers
+    train, valid, digest = read_both_pairs(settings, saved, tidy, note)
     how = tokenizer, settings.chat, min(context, 2 * settings.max_length)
     train_ids = answers.encode(train, *how, "training", note)
     valid_ids = answers.encode(valid, *how, "validation", note)
-    data = answers.Exchanges(tokenizer, train_ids, valid_ids, dataset.digest_of(train, valid))
+    data = answers.Exchanges(tokenizer, train_ids, valid_ids, digest)
     return Answers(data, settings, settings.select or "loss")
 
 
 def read_both_pairs(
     settings: Settings, saved: Run | None, tidy: Tidy, note: Note
-) -> tuple[Any, Any]:
-    """The training pairs and the validation pairs."""
-    kind = upgrade.reading_of(saved).table_kind
-    train, valid = (read_pairs(settings, x, kind, tidy, note) for x in ("", "valid_"))
-    if train is None:
-        raise InputError("give the training text, as --src and --tgt, as --pairs or as --text")
-    if valid is None:
-        train, valid = dataset.hold_out(train, note)
-    check_unchanged(saved, dataset.digest_of(train, valid))
-    return train, valid
+) -> tuple[Any, Any, str]:
+    """The training pairs, the validation pairs, and a digest of both."""
+
+    def read(table: Callable[[str], list[Pair]], note: Note) -> tuple[Any, Any, str]:
+        train, valid = (read_pairs(settings, x, table, tidy, note) for x in ("", "valid_"))
+        if train is None:
+            raise InputError("give the training text, as --src and --tgt, as --pairs or as --text")
+        note(f"the first pair: {' -> '.join(map(shortened, train[0]))}")
+        if valid is None:
+            train, valid = dataset.hold_out(train, note)
+        return train, valid, dataset.digest_of(train, valid)
+
+    if not (saved and saved.begun_in < 5):
+        found = read(lambda path: tables.read_table(path, settings.columns, note), note)
+        check_unchanged(saved, found[2])
+        return found
+    paths = list(dict.fromkeys(as_list(settings.pairs) + as_list(settings.valid_pairs)))
+    with rephrased(TypeError, ValueError, AttributeError, before=f"{HAS_CHANGED}: "):
+        readings = [old_tables.readings(x, settings.columns, saved.begun_in) for x in paths]
+    for each in itertools.product(*readings):
+        notes: list[str] = []
+        *both, digest = read(dict(zip(paths, each, strict=True)).__getitem__, notes.append)
+        if digest == saved.data_sha256:
+            for message in notes:
+                note(message)
+            train, valid = ([*map(old_tables.as_conversation, pairs)] for pairs in both)
+            return train, valid, digest
+    raise InputError(HAS_CHANGED)
+
+
+def shortened(side: Any) -> str:
+    shown = repr(side["messages"][:-1] if isinstance(side, dict) else side)
+    return shown if len(shown) <= 200 else f"{shown[:120]} ... {shown[-70:]}"
 
 
 def read_pairs(
-    settings: Settings, prefix: str, kind: str, tidy: Tidy, note: Note
+    settings: Settings, prefix: str, table: Callable[[str], list[Pair]], tidy: Tidy, note: Note
 ) -> list[Pair] | None:
     src, tgt, sheets = (as_list(getattr(settings, prefix + x)) for x in ("src", "tgt", "pairs"))
     if not (src or tgt or sheets):
@@ -147,8 +175,9 @@ def read_pairs(
     note_empty(src + sheets, note)
     pairs = text.read_parallel(src, tgt, tidy)
     for path in sheets:
-        for prompt, answer in tables.read_table(path, settings.columns, note, kind):
-            if isinstance(prompt, list) and not settings.chat:
-                raise InputError(f"{path} holds messages; to learn them, give --chat and --init")
-            pairs.append((prompt if isinstance(prompt, list) else tidy(prompt), tidy(answer)))
+        for prompt, answer in table(path):
+            if not (isinstance(prompt, str) or settings.chat):
+                cause = f"{path} holds messages, a system prompt or a history"
+                raise InputError(f"{cause}; to learn them, give --chat and --init")
+            pairs.append((tidy(prompt) if isinstance(prompt, str) else prompt, tidy(answer)))
     return dataset.without_blanks(pairs, "validation" if prefix else "training", note)

@@ -13,7 +13,7 @@ from minitransformer.data.exact_tokenizers import Characters, Pieces
 from minitransformer.data.tokenizers import Digits
 from minitransformer.nn import functional as F
 from minitransformer.runs.settings import Settings
-from minitransformer.training import sources
+from minitransformer.training.commands import sources
 
 from ..helpers import small_model
 

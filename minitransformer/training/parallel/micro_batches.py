@@ -6,53 +6,43 @@ computes which micro-batch, and change no bit of the result.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..autograd import graph
-from ..nn import Module
-from ..optim import Optimizer
-from ..support import streams, workers
-from ..support.backend import Array
-from .precision import LossScale
-from .ranks import Ranks
-from .step import Loss
-from .tasks import Batch
+from ...autograd import graph
+from ...support import streams, workers
+from ...support.backend import Array
+from ..job import Job
+from ..tasks import Batch
 
 # One for each parameter, and last the loss. A frozen or unused parameter has None.
 Gradients = list[Array | None]
 
 
-@dataclass
 class MicroBatches:
-    model: Module
-    loss_of: Loss
-    ranks: Ranks
-    scale: LossScale | None = None
+    def __init__(self, job: Job) -> None:
+        self.job, self.ranks, self.scale = job, job.ranks, job.scale
+        self.parameters = job.model.parameters()
 
-    def __post_init__(self) -> None:
-        self.parameters = self.model.parameters()
-
-    def take_step(self, optimizer: Optimizer, parts: Sequence[Batch], seed: list[int]) -> Array:
+    def take_step(self, parts: Sequence[Batch], seed: list[int]) -> Array:
         *grads, loss = self.summed(parts, seed)
         if grads := self.scale.undone(grads) if self.scale else grads:
             for parameter, grad in zip(self.parameters, grads, strict=True):
                 parameter.grad = grad
-            optimizer.step()
-            optimizer.zero_grad()
+            self.job.optimizer.step()
+            self.job.optimizer.zero_grad()
         return loss
 
     def summed(self, parts: Sequence[Batch], seed: list[int]) -> Gradients:
-        ranks, pool, tokens = self.ranks, workers.current(), sum(part.tokens for part in parts)
+        ranks, pool, sizes = self.ranks, workers.current(), [*map(self.job.task.size_of, parts)]
         total: Gradients = [None] * (len(self.parameters) + 1)
 
         def compute(index: int) -> Gradients:
             if index >= len(parts):  # this rank was left with no micro-batch
                 return [None] * len(total)
             with streams.using([*seed, index]):
-                return self.gradients(parts[index], parts[index].tokens / tokens)
+                return self.gradients(parts[index], sizes[index] / sum(sizes))
 
         rounds = range(ranks.rank, len(parts) + ranks.rank, ranks.size)
         for first in range(0, len(rounds), pool.size):
@@ -67,7 +57,7 @@ class MicroBatches:
         return total
 
     def gradients(self, part: Batch, share: float) -> Gradients:
-        loss = self.loss_of(self.model, part)
+        loss = self.job.loss(self.job.model, part)
         start = np.ones_like(loss.data) * (share * (self.scale.value if self.scale else 1.0))
         # Not `loss.backward()`: the threads would add into `.grad` in any order.
         found: Any = graph.backward(loss.node, start) if loss.node else {}

@@ -7,33 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from ..data.text import Note
 from ..nn.module import evaluating
-from ..runs.built_in import Weights, put_weights
+from ..runs.built_in import Weights
+from ..runs.state import Saved, without_state
 from ..runs.upgrade import VALID
 from ..support import backend, streams
 from ..support.errors import Diverged
-from . import history
-from .history import Result
+from . import checkpoints, validations
 from .signals import Interrupted, Signals
 from .stores import Memory
+from .validations import Result
 
 OnLog = Callable[[dict[str, Any]], Any] | None
 
 
 class Recorder:
-    def __init__(self, store: Memory, signals: Signals, note: Note, on_log: OnLog) -> None:
-        self.store, self.signals, self.note, self.on_log = store, signals, note, on_log
+    def __init__(self, store: Memory, signals: Signals, on_log: OnLog) -> None:
+        self.store, self.signals, self.note, self.on_log = store, signals, store.note, on_log
         self.job, self.progress = store.job, store.progress
         self.task, self.settings = self.job.task, self.job.settings
         self.leads = self.job.ranks.rank == 0
-        every = self.settings.valid_every or self.task.per_epoch
-        self.valid_every = every if self.task.select else sys.maxsize
+        self.valid_every = self.task.valid_every if self.task.select else sys.maxsize
         self.status = ""  # for the progress bar
         self.losses: list[tuple[Any, int]] = []  # not yet read, with their tokens
         self.row: dict[str, Any] = {}  # of metrics, not yet written
         self.latest: Result | None = None
-        self.stalled = history.out_of_patience(self.progress.history, self.settings.patience)
+        self.stalled = validations.out_of_patience(self.progress.history, self.settings.patience)
         self.began = time.perf_counter()
 
     def count(self, step: int, loss: Any, tokens: int) -> None:
@@ -86,19 +85,35 @@ class Recorder:
         if self.leads and self.task.select:
             self.read_losses()
             self.check_weights()
-            weights = self.store.weights_at(step := self.progress.step)
-            if result := self.evaluate(weights, self.task.place(step)):
+            step, result, weights = self.progress.step, *self.validate_the_latest()
+            if result:
                 self.latest = result
                 self.row |= metrics_of(result)
                 if step % self.valid_every == 0:
                     self.store.add_snapshot(weights)
                     self.progress.history.append(result)
-        stalled = history.out_of_patience(self.progress.history, self.settings.patience)
+        stalled = validations.out_of_patience(self.progress.history, self.settings.patience)
         self.stalled = self.job.ranks.share(stalled)
+
+    def validate_the_latest(self) -> tuple[Result | None, Weights]:
+        """And a copy of what was validated.
+
+        Validating may change the model or the optimizer. That is undone if an unbroken and longer
+        run would not have had this validation, or would have had all of it.
+        """
+        step, job, state = self.progress.step, self.job, self.store.state
+        weights = {name: x.copy() for name, x in self.store.weights_at(step).items()}
+        before = None if job.copy_with else state.capture()
+        result = self.evaluate(weights, self.task.place(step))
+        if before and not (result and step % self.valid_every == 0):
+            checkpoints.put_back(job.model, state, without_state(weights), before)
+        return result, weights
 
     def evaluate(self, weights: Weights, label: str) -> Result | None:
         """With dropout off. None if a signal cut it short."""
-        model = self.job.copy_with(weights) if self.job.copy_with else self.job.model
+        model = self.job.model
+        if self.job.copy_with:
+            self.store.state.share_unsaved(model := self.job.copy_with(weights))
         seed = [self.settings.seed, 0, 0, 2]  # every validation draws the same numbers
         with evaluating(model.modules()), streams.using(seed), np.errstate(all="ignore"):
             if (found := self.signals.unless_stopped(lambda: self.task.validate(model))) is None:
@@ -143,28 +158,39 @@ class Recorder:
         if result:
             self.note(f"the model is {source}")
         if source != f"step {step}":
-            put_weights(self.job.model, weights, empties=True)
+            self.put_into_the_model(weights)
+
+    def put_into_the_model(self, weights: Weights) -> None:
+        """The optimizer stays as it is."""
+        state = self.store.state
+        of_optimizer = {k: x for k, x in state.changed().items() if k[0] == "optimizer"}
+        kept = state.packed(of_optimizer)
+        checkpoints.put_back(self.job.model, state, without_state(weights), Saved.among(weights))
+        state.restore(kept)
 
     def best_weights(self) -> tuple[Weights, str, Result]:
         """One step's, or the average of the last few."""
         store, step = self.store, self.progress.step
 
-        def validated(weights: Weights, label: str) -> Result:
-            if result := self.evaluate(weights, label):
+        def unless_cut_short(result: Result | None) -> Result:
+            if result:
                 return result
             raise Interrupted(self.signals.received, step)
 
         results = store.results()
         if not results or results[-1].step != step:
-            results.append(self.latest or validated(store.weights_at(step), f"step {step}"))
+            results.append(self.latest or unless_cut_short(self.validate_the_latest()[0]))
             if not self.latest:  # a signal may have cut it short
                 store.amend_row(metrics_of(results[-1]))
-        best = history.best_of(results)
+        best = validations.best_of(results)
         steps = [result.step for result in results[-self.settings.average :]]
         if len(steps) > 1:
-            averaged = history.average(store.weights_at, steps)
+            names = [name for name, _ in self.job.model.named_parameters()]
+            averaged = validations.average(store.weights_at, steps, names)
             label = f"the average of {len(steps)} snapshots, steps {steps[0]} to {steps[-1]}"
-            if (result := validated(averaged, label)).merit > best.merit:
+            if (
+                result := unless_cut_short(self.evaluate(averaged, label))
+            ).standing > best.standing:
                 return averaged, label, result
         return store.weights_at(best.step), f"step {best.step}", best
 

@@ -1,0 +1,1 @@
+"""A step in parts, shared among threads and among processes."""
