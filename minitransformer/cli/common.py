@@ -49,10 +49,11 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add_own_class(parser)
 
 
-def add_own_class(parser: argparse.ArgumentParser) -> None:
+def add_own_class(parser: argparse.ArgumentParser) -> Any:
     about = "your subclass of Transformer or LanguageModel; this runs the file"
     group = parser.add_argument_group("your own class")
     group.add_argument("--model", dest="own_class", metavar="FILE.py:CLASS", help=about)
+    return group
 
 
 def own_class(args: argparse.Namespace) -> type | None:

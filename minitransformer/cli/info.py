@@ -30,11 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     folder, kind, own = Folder(args.model), own_class(args), opening.own_run(args.model)
     if own and (kind is None or own.task == OWN_TASK):  # the files say enough, without the class
-        weights, config, tokenizer = (
-            without_state(files.read_arrays(folder.model)[0]),
-            own.model,
-            own.tokenizer,
-        )
+        weights = without_state(files.read_arrays(folder.model)[0])
+        config, tokenizer = own.model, own.tokenizer
         facts = {"kind": KINDS.get(own.task, "translator"), **own.own}
     else:
         loaded = opening.load(args.model, model=kind)
@@ -61,6 +58,6 @@ def training_of(folder: Folder) -> dict[str, Any]:
     facts |= {VALID + name: score for name, score in about["scores"].items()}
     if records := folder.read_metrics():
         facts["last_step"] = records[-1]["step"]
-    if changed := folder.read_run().changed_code:
-        facts["changed_code"] = ", ".join(changed)
-    return facts
+    if (run := folder.read_run()).changed_code:
+        facts["changed_code"] = ", ".join(run.changed_code)
+    return facts | {f"experiment.{name}": x for name, x in (run.experiment or {}).items()}

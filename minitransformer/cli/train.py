@@ -13,10 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Another --preset, or --init, changes some defaults: see docs/commands.md."
     parser.add_argument("--out", required=True, metavar="DIR", help="the run folder to write")
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
-    about = "resume, but without the attributes of your --model class that could not be saved"
-    parser.add_argument("--resume-anyway", action="store_true", help=about)
     common.add_files(parser, "--config", "read settings from a TOML file, which flags override")
-    common.add_own_class(parser)
+    about = "resume, but without the attributes of your class that could not be saved"
+    common.add_own_class(parser).add_argument("--resume-anyway", action="store_true", help=about)
     common.add_device(parser, is_long=True)
     defaults = {"": settings.defaults_for({}), "--text": settings.defaults_for({"text": "-"})}
     common.add_settings(parser, settings.FIELDS, defaults)

@@ -66,8 +66,8 @@ def have_one_width(rows: list[Row]) -> bool:
 def of_csv(text: str, path: str, has_header: HasHeader) -> list[Row]:
     """By the delimiter of a `sep=` line, or of a header, or the only one that gives one width."""
     delimiters = list(DELIMITERS)
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
-        delimiters, text = [declared[1]], text[declared.end() :]
+    if declared := re.match(r'("?)sep=(.)\1(?=[\r\n])', text):
+        delimiters, text = [declared[2]], text[declared.end() :]
     readings, errors = {}, {}
     for delimiter in (x for x in delimiters if x in text):
         try:

@@ -24,10 +24,11 @@ def read_tokenizer(folder: Path, family: Family) -> Any:
     """With what the other files say about tokens, which an export writes back."""
     config = family.ids | read_json(folder / "config.json")
     generation = read_json(folder / "generation_config.json", optional=True)
+    settings = tokenizer_settings(folder)
     kept = {
         "config.json": {key: config.get(key) for key in TOKEN_IDS},
         "generation_config.json": generation,
-        "tokenizer_config.json": tokenizer_settings(folder),
+        "tokenizer_config.json": {key: spelt(x) for key, x in settings.items()},
     }
     if not (path := folder / "tokenizer.json").exists():
         return Missing(path, kept)
@@ -37,9 +38,12 @@ def read_tokenizer(folder: Path, family: Family) -> Any:
         raise InputError(f"{folder}: bos_token_id must be one whole number, not {start!r}")
     if any(type(x) is not int for x in ends):
         raise InputError(f"{folder}: eos_token_id must be whole numbers, not {ends!r}")
+    if settings.get("split_special_tokens"):
+        raise InputError(f"{folder}: a tokenizer with split_special_tokens is not supported")
     with rephrased(Exception, before=f"the tokenizer in {folder} cannot be read: "):
         added = read_json(folder / "added_tokens.json", optional=True)
-        text = as_transformers(read_text(path), kept["tokenizer_config.json"], added, config)
+        text, named = as_transformers(read_text(path), settings, added, config)
+    kept["tokenizer_config.json"] |= {key: spelt(x) for key, x in named.items()}
     return Pieces.of(text, start, ends, kept=kept)
 
 
@@ -55,11 +59,11 @@ def tokenizer_settings(folder: Path) -> dict[str, Any]:
         settings["chat_template"] = named["default"]
     elif named:
         settings["chat_template"] = [{"name": name, "template": x} for name, x in named.items()]
-    return {key: spelt(value) for key, value in settings.items()}
+    return settings
 
 
 def spelt(token: Any) -> Any:
-    """A special token may be a table of its text and options, which tokenizer.json also has."""
+    """A special token may be a table of its text and options, and a template needs the text."""
     if isinstance(token, list):
         return list(map(spelt, token))
     return token.get("content", token) if isinstance(token, dict) else token
@@ -77,30 +81,35 @@ def special_tokens(settings: dict[str, Any], kind: str, model: Any) -> dict[str,
     assumed = {k: x for k, x in ASSUMED.get(kind, {}).items() if model.token_to_id(x) is not None}
     keys = [key for key in settings if key.endswith("_token") and not key.startswith("add_")]
     extra = settings.get("extra_special_tokens")
-    extra = {k: spelt(x) for k, x in extra.items()} if isinstance(extra, dict) else {}
+    extra = extra if isinstance(extra, dict) else {}
     return assumed | {key: settings[key] for key in keys} | extra
 
 
 def as_transformers(
     text: str, settings: dict[str, Any], added: dict[str, int], config: dict[str, Any]
-) -> str:
-    """The tokenizer.json that gives transformers' ids. `settings` gains the assumed tokens."""
+) -> tuple[str, dict[str, Any]]:
+    """The tokenizer.json that gives transformers' ids, and the special tokens that have names."""
     lib = require("tokenizers", "hub")
     model, kind = lib.Tokenizer.from_str(text), class_of(settings, config)
-    before = model.to_str()
-    settings |= (named := special_tokens(settings, kind, model))
+    before, named = model.to_str(), special_tokens(settings, kind, model)
     set_spaces(model, settings, kind)
 
     listed = settings.get("added_tokens_decoder")
     listed = {i: {"content": x} for x, i in added.items()} if listed is None else listed
     for _, token in sorted(listed.items(), key=lambda item: int(item[0])):
-        options = {name: token[name] for name in TOKEN_OPTIONS if name in token}
-        model.add_tokens([lib.AddedToken(token["content"], **options)])
+        model.add_tokens([with_options(token)])
     more = settings.get("extra_special_tokens") or settings.get("additional_special_tokens")
     known = {token.content for token in model.get_added_tokens_decoder().values()}
-    special = [*named.values(), *(more if isinstance(more, list) else [])]
-    model.add_special_tokens([x for x in special if isinstance(x, str) and x not in known])
-    return text if model.to_str() == before else str(model.to_str())
+    for token in [*named.values(), *(more if isinstance(more, list) else [])]:
+        if isinstance(spelt(token), str) and spelt(token) not in known:
+            model.add_special_tokens([with_options(token) if isinstance(token, dict) else token])
+            known.add(spelt(token))
+    return text if model.to_str() == before else str(model.to_str()), named
+
+
+def with_options(token: dict[str, Any]) -> Any:
+    options = {name: token[name] for name in TOKEN_OPTIONS if name in token}
+    return require("tokenizers", "hub").AddedToken(token["content"], **options)
 
 
 def set_spaces(model: Any, settings: dict[str, Any], kind: str) -> None:
@@ -110,6 +119,8 @@ def set_spaces(model: Any, settings: dict[str, Any], kind: str) -> None:
     # transformers 5 would also replace SmolLM2's, which parts digits as the model was trained to.
     if kind == "gpt2" and (content["pre_tokenizer"] or {}).get("type") == "ByteLevel":
         model.pre_tokenizer = lib.pre_tokenizers.ByteLevel(add_prefix_space=bool(prefix))
+    if kind == "gpt2":
+        model.normalizer = None
     if kind == "llama" and "ByteLevel" not in json.dumps(content["pre_tokenizer"]):
         scheme = "never" if prefix is False else "always" if settings.get("legacy") else "first"
         model.normalizer = None

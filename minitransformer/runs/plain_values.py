@@ -159,11 +159,11 @@ class Unpacker:
         kind: Any = getattr(np.random, state["bit_generator"], None)
         if not (isinstance(kind, type) and issubclass(kind, np.random.BitGenerator)):
             raise KeyError(state["bit_generator"])
-        if type(getattr(old, "bit_generator", None)) is not kind:
+        spawned = seeds["n_children_spawned"]  # which can only go up
+        is_same_kind = type(getattr(old, "bit_generator", None)) is kind
+        if not is_same_kind or old.bit_generator.seed_seq.n_children_spawned > spawned:
             old = np.random.Generator(kind(np.random.SeedSequence(**seeds)))
-        old.spawn(
-            max(0, seeds["n_children_spawned"] - old.bit_generator.seed_seq.n_children_spawned)
-        )
+        old.spawn(spawned - old.bit_generator.seed_seq.n_children_spawned)
         old.bit_generator.state = state
         self.objects[label] = old
         return old

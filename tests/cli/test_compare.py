@@ -41,7 +41,9 @@ def test_a_row_has_what_differs_and_the_mean_and_spread_of_the_kept_models(runs,
     assert soft["parameters"] == sum(x.size for x in mt.load(runs[0]).model.parameters())
     assert "compare valid_cross_entropy" in notes and notes.count("not comparable") == 1
     assert run("compare", *runs) == 0
-    assert f"{np.mean(losses):.4f} ± " in capsys.readouterr().out.splitlines()[2]
+    table = capsys.readouterr().out
+    assert f"{np.mean(losses):.4g} ± " in table.splitlines()[2]
+    assert explain.compare(*runs) == [hard, soft] and f"{explain.compare(*runs)}\n" == table
 
 
 def test_other_data_and_another_tokenizer_are_named(runs, capsys):
@@ -69,12 +71,77 @@ def test_only_the_same_experiment_is_grouped(tmp_path, capsys):
         small = "--steps=1", "--d-model=8", "--batch-sentences=4", *CPU
         assert run("copy", "--out", tmp_path / name, *flags, *small) == 0
     assert [x["runs"] for x in compared(capsys, *sorted(tmp_path.iterdir()))[0]] == [2, 1]
-    for name, seed, lr in (("d", 1, 0.1), ("e", 2, 0.2), ("f", 2, 0.1), ("g", 1, 0.1)):
-        sgd = mt.optim.SGD((model := mt.nn.Linear(1, 1)).parameters(), lr)
-        mt.train(model, int, lambda model, _: model.bias.sum(), tmp_path / name, 1, sgd, seed=seed)
-    groups, notes = compared(capsys, *(tmp_path / x for x in "defg"))
-    assert [(x["settings"]["lr"], x["runs"]) for x in groups] == [(0.1, 2), (0.2, 1), (0.1, 1)]
-    assert "the same settings and seed" in notes
+
+
+def trained(out, seed=1, score=1.0, model=None, optimizer=None, **options):
+    model = model or mt.nn.Linear(1, 1)
+    sgd = mt.optim.SGD(model.parameters(), **{"lr": 0.1} | (optimizer or {}))
+
+    def loss(model, _):
+        return model.parameters()[0].sum()
+
+    def validate(_):
+        return {"loss": 1.0, "score": score}
+
+    mt.train(model, int, loss, out, 2, sgd, validate, seed=seed, **options)
+    return out
+
+
+def test_a_programs_runs_are_grouped_only_by_what_they_say_and_record(tmp_path, capsys):
+    groups, notes = compared(capsys, *(trained(tmp_path / f"{x}", x) for x in (1, 2)))
+    assert [x["runs"] for x in groups] == [1, 1] and "experiment=" in notes
+
+    seeds = {"a": 1, "b": 2, "c": 3, "again": 1}
+    runs = [trained(tmp_path / k, x, experiment={"noise": k == "c"}) for k, x in seeds.items()]
+    groups, notes = compared(capsys, *runs)
+    assert [(x["settings"]["noise"], x["runs"]) for x in groups] == [(0, 2), (1, 1), (0, 1)]
+    assert "a seed repeats" in notes
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        ({"optimizer": {"weight_decay": 5}}, "weight_decay"),
+        ({"optimizer": {"momentum": 0.5}}, "momentum"),
+        ({"optimizer": {"lr": lambda step: 0.1 / step}}, "lr"),
+        ({"model": mt.nn.Sequential(mt.nn.Linear(1, 1), mt.nn.Dropout(0.5))}, "module 1"),
+    ],
+)
+def test_what_a_run_records_keeps_it_apart_whatever_it_says(tmp_path, change, shown):
+    runs = trained(tmp_path / "a", 1, experiment={}), trained(tmp_path / "b", 2, experiment={})
+    first, other = explain.compare(*runs, trained(tmp_path / "c", 3, experiment={}, **change))
+    assert (first["runs"], other["runs"]) == (2, 1)
+    assert first["settings"][shown] != other["settings"][shown]
+
+
+@pytest.mark.parametrize(
+    ("scores", "shown"),
+    [
+        ((1.6e-7, 4.8e-7), "3.2e-07 ± 2.3e-07"),
+        ((100.7, 100.9), "100.8 ± 0.14"),
+        ((1.0, np.inf), "not finite"),
+        ((np.nan, 1.0), "not finite"),
+    ],
+)
+def test_a_score_has_enough_digits_and_the_json_stays_json(tmp_path, capsys, scores, shown):
+    runs = [trained(tmp_path / f"{i}", i, x, experiment={}) for i, x in enumerate(scores)]
+    assert shown in repr(explain.compare(*runs))
+    capsys.readouterr()
+    assert run("compare", *runs, "--json") == 0
+    lines = [line for x in runs for line in (x / "metrics.jsonl").read_text().splitlines()]
+    for text in (capsys.readouterr().out, *lines):
+        json.loads(text, parse_constant=pytest.fail)
+
+
+def test_a_run_that_diverged_has_a_row_and_an_escape_is_spelt_out(tmp_path, capsys):
+    with pytest.raises(mt.Diverged):
+        trained(tmp_path / "a", optimizer={"lr": 1e39})
+    trained(tmp_path / "b", experiment={"name": "\x1b[2J"})
+    for command in (["compare", tmp_path / "a"], ["info"]):
+        capsys.readouterr()
+        assert run(*command, tmp_path / "b") == 0
+        assert "\x1b" not in (out := capsys.readouterr().out) and "[2J" in out
+    assert "1 with no model" in repr(explain.compare(tmp_path / "a", tmp_path / "b"))
 
 
 @pytest.mark.parametrize("metric", [None, "loss"])

@@ -18,10 +18,11 @@ def test_train_writes_a_run_folder(tmp_path, capsys):
         run(*train_args(tmp_path, steps=None, epochs=2, valid_src=valid[0], valid_tgt=valid[1]))
         == 0
     )
-    assert capsys.readouterr().out == ""
+    out, notes = capsys.readouterr()
+    assert not out and "the first pair: {!r} -> {!r}".format(*number_pairs(120)[0]) in notes
     config = json.loads((tmp_path / "run/config.json").read_text())
     assert (config["format_version"], config["model"]["d_model"], config["training"]["split"]) == (
-        4,
+        5,
         16,
         1,
     )

@@ -78,8 +78,9 @@ def test_tatoeba_quotes_are_text_and_extra_columns_are_ignored(file):
     rows = [f"{i}\t{en}\t7\t{de}\tCC-BY 2.0" for i, (de, en) in enumerate(zip(DE, EN, strict=True))]
     path, notes = file("t.tsv", "\n".join([*rows, '3\t"Go."\t7\t"Geh.'])), []
     expected = [*zip(DE, EN, strict=True), ('"Geh.', '"Go."')]
-    assert tables.read_table(path, "4,2", notes.append) == expected and not notes
-    with pytest.raises(InputError, match=r"column 1 .* only numbers.*--columns"):
+    assert tables.read_table(path, "4,2", notes.append) == expected
+    assert notes == [f"{path}: reading the columns 4 and 2, and not 1, 3, 5"]
+    with pytest.raises(InputError, match=r"its columns are 1 \('0'\), 2 \('Two men'\).*--columns"):
         table(path)
     assert table(path, "1,2")[0] == ("0", "Two men")
 
@@ -112,24 +113,28 @@ def test_gzip_under_another_name_is_named(file):
 
 
 @pytest.mark.parametrize(
-    ("opens", "closes"),
-    [((9, 0), (150, 0)), ((9, 1), (150, 1)), ((9, 1), (10, 0)), ((9, 0), (9, 1))],
+    ("opens", "closes", "is_clear"),
+    [
+        ((9, 0), (150, 0), False),
+        ((9, 1), (150, 1), False),
+        ((9, 1), (10, 0), True),
+        ((9, 0), (9, 1), True),
+    ],
 )
-def test_a_quotation_over_several_cells_loses_no_row(file, opens, closes):
+def test_a_quotation_over_several_cells_loses_no_row(file, opens, closes, is_clear):
     rows = [[f"de {i}", f"en {i}"] for i in range(200)]
     rows[opens[0]][opens[1]] = '"It begins'
     rows[closes[0]][closes[1]] = 'and ends."'
     path = file("t.tsv", "".join("\t".join(row) + "\n" for row in rows))
-    assert table(path, "1,2") == list(map(tuple, rows))
+    if is_clear:  # read as one cell, it would give its row another width
+        assert table(path) == list(map(tuple, rows))
+    else:
+        with pytest.raises(InputError, match=r"line 10: a quotation .* line 151.* as \.csv"):
+            table(path)
 
 
-def test_a_spreadsheets_tab_is_read_and_a_doubtful_cell_is_refused_by_line(file):
-    assert table(file("t", 'a\tb\n"c\td"\te\n'), "1,2") == [
-        ("a", "b"),
-        ("c d", "e"),
-    ]
-    with pytest.raises(InputError, match="line 2: a quotation opens here and closes on line 3"):
-        table(file("t", 'a\tb\n"c\td\te\nf"\tg\n'), "1,2")
+def test_a_spreadsheets_tab_is_read(file):
+    assert table(file("t", 'a\tb\n"c\td"\te\n')) == [("a", "b"), ("c d", "e")]
 
 
 def test_a_gzip_file_comes_in_the_same_blocks_as_a_plain_one(file):

@@ -48,6 +48,20 @@ def test_generation_and_translation_give_a_module_of_ones_own_the_whole_prefix(k
     assert Digits().encode(line)[:8] == expected
 
 
+def test_a_wrapper_that_names_cache_does_not_answer_for_a_model_that_it_holds():
+    class Wrapper(nn.Module):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def forward(self, ids, cache=None):
+            return self.inner(ids, cache=cache)
+
+    config = mt.Config.preset("gpt", vocab_size=30, decoder_layers=1, d_model=16, tie="none")
+    model = Wrapper(mt.LanguageModel(config)).eval()
+    model.inner.layers[0].linear1 = Shifted(model.inner.layers[0].linear1)
+    assert mt.generate(model, [[1, 2, 3]], 8, temperature=0) == [by_hand(model, [1, 2, 3], 8)]
+
+
 def test_a_subclass_never_holds_the_logits_of_every_prompt():
     class Same(mt.LanguageModel):
         pass

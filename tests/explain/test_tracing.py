@@ -68,3 +68,11 @@ def test_the_profile_counts_calls_and_says_what_ran(device):
     assert by_op["linear"]["ran"] == ("kernel" if offered.get() else "plain")
     assert by_op["multiply"]["ran"] == "plain"
     assert "backward ms" in str(rows).splitlines()[0]
+
+
+def test_an_escape_in_a_name_never_reaches_the_terminal():
+    x, name = leaf(3.0), "\x1b[2J"
+    model = mt.nn.Sequential(type(name, (mt.nn.Linear,), {})(1, 1))
+    shown = explain.trace(x * x, {name: x}), explain.graph(x * x, {name: x})
+    for text in map(str, (*shown, explain.summary(model, np.ones(1, "f")))):
+        assert "\x1b" not in text and "x1b[2J" in text

@@ -39,6 +39,7 @@ def published(folder, kind, **settings):
         model.post_processor = lib.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
     else:
         model.add_special_tokens(["<|endoftext|>"])
+        model.normalizer = lib.normalizers.Lowercase()  # which transformers leaves out
     model.save(str(folder / "tokenizer.json"))
     if "added_tokens_decoder" in settings:  # as a real one does, it lists the others too
         listed = {str(i): x.__getstate__() for i, x in model.get_added_tokens_decoder().items()}
@@ -58,6 +59,8 @@ def published(folder, kind, **settings):
         {"added_tokens_decoder": {"999": {"content": "<|im_start|>", "special": True}}},
         {"extra_special_tokens": {"image_token": "<|im_start|>"}},
         {"additional_special_tokens": ["<|im_start|>"], "pad_token": "[INST]"},
+        {"pad_token": {"__type": "AddedToken", "content": "[INST]", "lstrip": True}},
+        {"extra_special_tokens": [{"__type": "AddedToken", "content": "[INST]", "rstrip": True}]},
     ],
     ids=str,
 )
@@ -69,6 +72,11 @@ def test_the_files_beside_tokenizer_json_count(tmp_path, kind, settings):
     asked = [{"role": "user", "content": "the cat"}]
     expected = theirs.apply_chat_template(asked, add_generation_prompt=True, return_dict=True)
     assert chat.prompt_ids(ours, asked) == expected["input_ids"]
+
+
+def test_a_tokenizer_that_splits_its_special_tokens_is_refused(tmp_path):
+    with pytest.raises(mt.InputError, match="split_special_tokens"):
+        published(tmp_path, "gpt2", split_special_tokens=True)
 
 
 def exchanges(tokenizer, path, rows, **settings):
@@ -89,6 +97,28 @@ def test_each_reply_is_learnt_with_the_ids_of_the_whole_conversation(tmp_path, k
         expected = theirs.apply_chat_template(messages[:turns], return_dict=True)["input_ids"]
         assert prompt + answer == expected
         assert ours.decode(answer).strip() == "Mango" + theirs.eos_token
+
+
+def test_a_template_sees_the_whole_row(tmp_path):
+    template = TEMPLATE.replace("{{ m.content }}", "{{ m.reasoning_content }}{{ m.content }}")
+    ours, theirs = published(tmp_path, "gpt2", chat_template="{{ tools | tojson }}" + template)
+    reply = {"role": "assistant", "content": "sat", "reasoning_content": "so ", "weight": None}
+    row = {"messages": [{"role": "user", "content": "cat"}, reply], "tools": [{"name": "look"}]}
+    ((prompt, answer),) = exchanges(ours, tmp_path / "a.jsonl", [row], chat=True)
+    expected = theirs.apply_chat_template(row["messages"], tools=row["tools"], return_dict=True)
+    assert prompt + answer == expected["input_ids"]
+    assert "look" in ours.decode(prompt) and ours.decode(answer).startswith("so sat")
+
+
+def test_alpacas_system_and_history_are_turns_of_a_chat(tmp_path):
+    ours, theirs = published(tmp_path, "gpt2", chat_template=TEMPLATE)
+    row = {"instruction": "d", "output": "e", "system": "a", "history": [["b", "c"]]}
+    roles = ["system", *["user", "assistant"] * 2]
+    messages = [{"role": x, "content": text} for x, text in zip(roles, "abcde", strict=True)]
+    _, (prompt, answer) = exchanges(ours, tmp_path / "a.jsonl", [row], chat=True)
+    assert prompt + answer == theirs.apply_chat_template(messages, return_dict=True)["input_ids"]
+    with pytest.raises(mt.InputError, match="give --chat"):
+        exchanges(ours, tmp_path / "a.jsonl", [row])
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])

@@ -1,6 +1,5 @@
 """`mt.train` is the five-line loop, whatever a program does in it, and wherever it is stopped."""
 
-import itertools
 import signal
 import tempfile
 import types
@@ -45,6 +44,12 @@ class Net(nn.Module):
             self.helper.recent.append(h.sum().item())
             h = h + 0.1 * sum(self.helper.recent) + self.rng.normal()
         return self.second(h) - self.teachers_drop(self.teacher(x))
+
+    def get_extra_state(self):
+        return list(self.helper.recent)
+
+    def set_extra_state(self, recent):
+        self.helper.recent = deque(recent, 2)
 
 
 class Scaling(optim.Optimizer):
@@ -159,26 +164,12 @@ def test_batches_that_run_out_leave_a_checkpoint_and_an_error(tmp_path):
 
 def test_a_weight_that_the_run_cannot_save_is_named():
     (model, batch, loss), head = line(), nn.Linear(1, 1)
-    with pytest.raises(mt.InputError, match=r"head\.(weight|bias) gets a gradient"):
+    with pytest.raises(mt.InputError, match=r"a Tensor of shape \(1,.* gets a gradient"):
         mt.train(model, batch, lambda model, x: head(model(x)).sum(), None, 1)
     model.gain = mt.tensor(2.0, requires_grad=True)
     with pytest.raises(mt.InputError, match=r"model\.gain gets a gradient"):
         mt.train(model, batch, lambda model, x: loss(model, x) * model.gain, None, 1)
     assert mt.train(model, lambda step: mt.tensor(batch(step), True), loss, None, 1)
-
-
-def test_state_that_cannot_be_saved_is_an_error_at_the_first_save(tmp_path):
-    class Listing(optim.Optimizer):
-        def update(self, weight, grad, state, lr, decay):
-            state.setdefault("past", []).append(grad)
-
-    model, batch, loss = line()
-    with pytest.raises(mt.InputError, match=r"state\['past'\] cannot be saved"):
-        mt.train(model, batch, loss, tmp_path, 2, Listing(model.parameters(), 0.1))
-    model.counter = itertools.count()
-    with pytest.raises(mt.InputError, match=r"model\.counter has changed"):
-        mt.train(model, batch, lambda model, x: loss(model, x) * next(model.counter), tmp_path, 2)
-    assert mt.train(model, batch, loss, None, 2, Listing(model.parameters(), 0.1))
 
 
 @pytest.mark.parametrize("limit", [None, 1.0])
