@@ -29,6 +29,8 @@ def gradcheck(
 
 
 def compare(trial: Trial, eps: float, rtol: float, atol: float) -> Passed:
+    if trial.out.dtype != np.float64:
+        raise TypeError(f"at one step, gradcheck needs f to keep float64, not {trial.out.dtype}")
     upstream, errors = upstream_for(trial.value.shape), []
     # A difference of large values carries more rounding.
     noise = atol + 1e-15 * float(np.linalg.norm(trial.value * upstream)) / eps
@@ -41,7 +43,7 @@ def compare(trial: Trial, eps: float, rtol: float, atol: float) -> Passed:
                     f"{trial.inputs[x]}, element {element}: backward gives "
                     f"{analytic[element]:.9g}, but finite differences give {numeric:.9g}"
                 )
-    return Passed(len(errors), float(max(errors)))
+    return trial.passed(float(max(errors)))
 
 
 @no_grad()

@@ -12,7 +12,10 @@ import numpy as np
 
 RATIO = 3  # of each step to the one below it
 ULP = np.finfo(float).eps
+# Far enough for an input of size 1, unless rounding is bad. Much further, a solver may never end.
+REACH = 1 / 16
 WARM_UP = 3  # rungs that only measure the noise
+OUT_OF_DOMAIN = ArithmeticError, AssertionError, ValueError  # as f may raise beyond its edge
 SURE = 8  # a difference is real if it is this many times its estimated error
 
 
@@ -38,23 +41,26 @@ def change(moved: np.ndarray, value: np.ndarray) -> np.ndarray:
     return np.where(moved == value, 0, moved - value)
 
 
-def opinion(f: Callable[[float], np.ndarray], value: np.ndarray, size: float) -> Opinion:
+def opinion(
+    f: Callable[[float], np.ndarray], value: np.ndarray, size: float, rounding: np.ndarray
+) -> Opinion:
     """On the slope at 0 of `f(step)`, which moves an input of this size. `value` is f(0)."""
-    rungs = []
+    rungs, largest = [], abs(value[np.isfinite(value)]).max(initial=0)
     step = 16 * ULP * (size or 1e-6)
     while step < max(size, 1):
         step = (size + step) - size  # so that the input moves by exactly this much
         try:
             up, down = change(f(step), value), -change(f(-step), value)
-        except (ArithmeticError, AssertionError, ValueError):  # as at the edge of f's domain
+        except OUT_OF_DOMAIN:
             break
         if not np.isfinite(up - down).all():
             break
         rungs.append(([step], up, down))
         step *= RATIO
+        if step > REACH * max(size, 1) and abs(up + down).max() > 1e6 * ULP * largest:
+            break
     if len(rungs) < WARM_UP + 3:
         return Opinion(*[Estimate(np.zeros(value.shape), np.full(value.shape, np.inf))] * 3)
-    rounding = ULP * abs(np.nan_to_num(value, posinf=0, neginf=0))
     h, up, down = map(np.array, zip(*rungs, strict=True))
     is_flat = flat_beside_a_kink(up, down, rounding)
     up, down = np.where(is_flat, 0, up), np.where(is_flat, 0, down)

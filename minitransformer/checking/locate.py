@@ -1,12 +1,17 @@
 """Where a composed function's gradient goes wrong: each op is checked on the inputs that it got."""
 
+import functools
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from ..autograd import graph
+from ..autograd.gradcheck import upstream_for
 from ..autograd.rules import Rule
 from ..autograd.tensor import Tensor, apply, raw
 from ..autograd.trials import ANOTHER_ENGINE, GradcheckError, Judge, Passed, Trial, run_trials
@@ -14,14 +19,17 @@ from ..support import backend
 from ..support.modes import paused
 from ..support.package import PACKAGE
 from ..support.slots import observing
+from .progress import Progress
 
+MOST_ELEMENTS = 200  # of one op; a model has too many ops to test larger ones element by element
 NO_OP = (
     "Each op is right on the inputs that it got, so the gradient is lost between two of them: "
     "look for detach(), .numpy(), .data, .item() or no_grad"
 )
 
 
-class Call(NamedTuple):
+@dataclass
+class Call:
     """It takes the place of a node's pullback."""
 
     pullback: Any
@@ -29,9 +37,16 @@ class Call(NamedTuple):
     arrays: list[Any]
     options: dict[str, Any]
     line: str  # of the program, in words
+    counts: Any = True  # for each output, whether a gradient arrives
 
     def __call__(self, grad: Any) -> Any:
+        self.counts = grad != 0
         return self.pullback(grad)
+
+    def where_it_counts(self, *arrays: Any) -> Any:
+        """The rule, less the outputs that f ignores. Padding's embedding has no gradient there."""
+        value, pullback = self.rule(*arrays, **self.options)
+        return np.where(self.counts, value, 0), lambda grad: pullback(grad * self.counts)
 
 
 def record(rule: Rule, /, *arrays: Any, **options: Any) -> Any:
@@ -49,19 +64,26 @@ def where_is(function: Any) -> str:
     return f"{path}, line {code.co_firstlineno}"
 
 
-def faults(trial: Trial, judge: Judge) -> Iterator[tuple[Call, GradcheckError]]:
-    """Each op that fails by itself, in the order of the forward pass."""
+def first_fault(trial: Trial, judge: Any) -> tuple[Call, GradcheckError] | None:
+    """The first op that fails by itself, in the order of the forward pass."""
     for x, data in trial.before.items():
         x.data = backend.on_device_of(x, data.copy())
     with observing(record):
-        root = trial.f().node
-    for node in reversed(graph.newest_first(root) if root else []):
-        if isinstance(call := node.pullback, Call):
-            try:
-                run_trials(*alone(call, node), 1, judge)
-            except GradcheckError as error:
-                if not error.undecided:
-                    yield call, error
+        root = (out := trial.f()).node
+    if root:
+        graph.backward(root, backend.on_device_of(out, upstream_for(out.shape)), keep_graph=True)
+    nodes = graph.newest_first(root)[::-1] if root else []
+    quickly = functools.partial(judge, most_elements=MOST_ELEMENTS)
+    with Progress(len(nodes), "op") as progress:
+        for node in nodes:
+            if isinstance(call := node.pullback, Call):
+                try:
+                    run_trials(*alone(call, node), 1, quickly)
+                except GradcheckError as error:
+                    if not error.undecided:
+                        return call, error
+            progress.update()
+    return None
 
 
 def alone(call: Call, node: graph.Node) -> tuple[Callable[..., Tensor], list[Tensor]]:
@@ -70,7 +92,7 @@ def alone(call: Call, node: graph.Node) -> tuple[Callable[..., Tensor], list[Ten
 
     def f(*tensors: Tensor) -> Tensor:
         given = dict(enumerate(call.arrays)) | dict(zip(places, tensors, strict=True))
-        return apply(call.rule, *given.values(), **call.options)
+        return apply(call.where_it_counts, *given.values())
 
     return f, [Tensor(raw(call.arrays[i]), bool(node.parents[i])) for i in places]
 
@@ -82,16 +104,16 @@ def located(judge: Judge) -> Judge:
         try:
             return judge(trial)
         except GradcheckError as error:
-            if error.undecided:
+            if not (found := first_fault(trial, judge)):
+                error.place = NO_OP if error.cause and not error.undecided else ""
                 raise
-            call, its_error = next(faults(trial, judge), (None, None))
-            if call and its_error:
-                error.rule, error.cause = call.rule, its_error.cause or its_error.facts
-                place = where_is(call.rule) + call.line
-                error.place = f"The op at fault is {call.rule.__name__}, in {place}"
-            elif error.cause:
-                error.place = NO_OP
-            raise
+            call, its_error = found
+            if error.undecided:  # noise or a kink hid the fault, but the op alone shows it
+                error = GradcheckError(f"in {call.rule.__name__} alone, {its_error.facts}")
+            error.rule, error.cause = call.rule, its_error.cause or its_error.facts
+            place = where_is(call.rule) + call.line
+            error.place = f"The op at fault is {call.rule.__name__}, in {place}"
+            raise error from None
 
     return judge_and_locate
 
@@ -99,7 +121,7 @@ def located(judge: Judge) -> Judge:
 def calling_line() -> str:
     """The innermost line of the checked function that is not ours, if it has one."""
     for frame, number in traceback.walk_stack(None):
-        if frame.f_code is faults.__code__:
+        if frame.f_code is first_fault.__code__:
             break
         if frame.f_globals.get("__name__", "").partition(".")[0] not in (PACKAGE, "numpy"):
             return f", as called from {os.path.basename(frame.f_code.co_filename)}, line {number}"

@@ -1,20 +1,22 @@
 """Running the checks of `check`, and finding the root cause of each failure."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..autograd import graph
 from ..autograd.tensor import Tensor, no_grad, tensor
 from ..autograd.transforms import grad
-from ..autograd.trials import GradcheckError, Passed
+from ..autograd.trials import GradcheckError, Passed, run_trials
 from ..kernels import use_kernels
 from ..support import backend, streams
 from ..support.modes import paused
 from .cases import BUILT_ON, Case
-from .gradcheck import gradcheck
-from .locate import where_is
+from .locate import located, where_is
+from .verdict import judge
 from .walk import walks
 
 WAYS = ("plain code", "kernels", "second order")
@@ -26,6 +28,7 @@ class Outcome(NamedTuple):
     error: float | None  # the largest; None if it failed
     fault: str = ""  # the name of what is wrong
     message: str = ""
+    uses: frozenset[str] = frozenset()  # the ops in a promise's graph, any of which could break it
 
 
 def of_the_walk() -> Iterator[Outcome]:
@@ -56,8 +59,21 @@ def of_a_case(case: Case, ways: tuple[str, ...] = WAYS) -> Iterator[Outcome]:
             fault = rule.__name__ if rule else case.name.partition(",")[0]
             what = f"The kernel for {fault} is wrong" if way == "kernels" else f"{case.name} fails"
             text = str(error) if isinstance(error, GradcheckError) else repr(error)
-            outcome = Outcome(case.name, way, None, fault, f"{what}: {text}")
+            outcome = Outcome(case.name, way, None, fault, f"{what}: {text}", ops_of(case))
         yield outcome
+
+
+def ops_of(case: Case) -> frozenset[str]:
+    with suppress(Exception), np.errstate(all="ignore"):  # edited code can fail in any way
+        if case.promised is not None and (root := case.f(*case.inputs).node):
+            return frozenset(node.name for node in graph.newest_first(root))
+    return frozenset()
+
+
+def gradcheck(f: Callable[..., Any], inputs: list[Tensor]) -> Passed:
+    """On a GPU each evaluation means a wait, so even a small array is tested along directions."""
+    its_judge = judge if inputs[0].device == "cpu" else partial(judge, most_elements=0)
+    return run_trials(f, inputs, 1, located(its_judge))
 
 
 def first_order(case: Case, nearby: dict[bytes, Tensor]) -> Passed:
@@ -66,7 +82,7 @@ def first_order(case: Case, nearby: dict[bytes, Tensor]) -> Passed:
         return as_promised(case)
 
     def f(*inputs: Tensor) -> Tensor:
-        if paused.get() < 0:
+        if paused.get() < 0 or inputs[0].device != "cpu":
             return case.f(*inputs)
         if (place := b"".join(x.numpy().tobytes() for x in inputs)) not in nearby:
             nearby[place] = tensor(case.f(*inputs).numpy())
@@ -112,6 +128,6 @@ def root_causes(outcomes: list[Outcome]) -> list[Outcome]:
     for x in sorted(failures, key=lambda x: WAYS.index(x.way)):
         follows = x.way != WAYS[0] and x.name in in_plain_code
         follows |= x.way == WAYS[2] and bool(in_plain_code)
-        if not (follows or roots.keys() & BUILT_ON.get(x.fault, ())):
+        if not (follows or roots.keys() & {*x.uses, *BUILT_ON.get(x.fault, ())}):
             roots.setdefault(x.fault, x)
     return list(roots.values())

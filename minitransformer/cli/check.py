@@ -5,6 +5,7 @@ import itertools
 
 from ..checking import survey
 from ..checking.cases import Case, cases
+from ..checking.progress import Progress
 from ..support.errors import note
 from ..support.fields import check_known
 from .common import add_device, pick_device
@@ -31,7 +32,10 @@ def run(args: argparse.Namespace) -> int:
     # With names, the walk counts only where it is the cause.
     if args.names and "walk" not in args.names and not survey.root_causes(outcomes):
         outcomes = []
-    outcomes += [outcome for case in todo for outcome in survey.of_a_case(case, ways)]
+    with Progress(len(todo), "case") as progress:
+        for case in todo:
+            outcomes += survey.of_a_case(case, ways)
+            progress.update()
     if args.table:
         print_table(outcomes)
     errors = [outcome.error for outcome in outcomes if outcome.error is not None]

@@ -37,7 +37,10 @@ def test_hard_cases_get_the_right_verdict():
         (np.sum, lambda g, x: (np.ones(5),), [X], "ignores the incoming gradient"),
         (np.linalg.norm, lambda g, x: (g * x / np.linalg.norm(x),), [0 * X], "has a NaN"),
         (np.add, lambda g, x, y: g, [X, X], "a tuple of 2"),
-        (lambda x: np.subtract(x, x.max(), out=x), lambda g, x: (g,), [X], "f changes its input"),
+        (softmax, lambda g, x: g * softmax(x) * (1 - softmax(x)), [X], "only the Jacobian's diag"),
+        (np.tanh, lambda g, x: g / np.cosh(x + 1e-3) ** 2, [X], r"near but not equal.* 0\.000\d"),
+        (np.add, lambda g, x, b: (g, g.sum(0)[None]), [SQUARE, X[:3]], "only by axes of length 1"),
+        (lambda _: np.sin(X), lambda g, x: g * np.cos(x), [X], "does not depend on it"),
         (lambda x: x * (RNG.random(5) < 0.5), lambda g, x: (g,), [X], "f is random"),
     ],
 )

@@ -6,6 +6,8 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.autograd import graph, rules
+from minitransformer.checking import survey
+from minitransformer.checking.cases import cases
 from minitransformer.kernels.cpu import attention
 from minitransformer.nn import rules as layer_rules
 
@@ -42,6 +44,22 @@ def test_a_wrong_rule_is_reported_once_with_its_line(capsys, monkeypatch):
     assert f"relu, in {__file__}, line {relu.__code__.co_firstlineno}".endswith(
         re.search(r"at fault is relu, in (.*?, line \d+)", error)[1]
     )
+
+
+def test_a_promise_that_is_built_on_a_wrong_op_is_no_root_cause(capsys, monkeypatch):
+    def multiply(x, y):
+        return x * y, lambda grad: (grad * y, 1.1 * grad * x)
+
+    monkeypatch.setattr(rules, "multiply", multiply)
+    assert run("check", "multiply", "power", "logaddexp", "linalg.norm", *CPU) == 1
+    assert (error := capsys.readouterr().err).count(" fails: ") == 1 and "runpy" not in error
+
+
+@pytest.mark.simulated
+def test_a_gpu_is_checked_along_directions(plain_device):
+    (case,) = (x for x in cases(plain_device) if x.name == "Linear")
+    is_by_element = "element by element" in str(survey.first_order(case, {}))
+    assert is_by_element == (plain_device == "cpu")
 
 
 def test_a_walk_that_overwrites_is_the_one_cause(capsys, monkeypatch):
