@@ -5,27 +5,31 @@ from typing import Any
 import numpy as np
 
 from .. import nn, optim
-from ..inference.generator import Generator
-from ..inference.translator import Translator
 from ..nn.rules import SmoothedTarget
 from ..support.errors import InputError
 from ..support.fields import check_known
 from .figures import grid, typed
 from .modules import attention_weights
-from .reading import KINDS, reading_of
+from .reading import KINDS, model_and_reading
 
 
-def attention(loaded: Generator | Translator, text: str, kind: str | None = None) -> Any:
-    """One kind of attention, for every layer and head, as a model reads or translates `text`."""
+def attention(
+    model: Any, ids: Any = None, kind: str | None = None, *, labels: Any = None, text: Any = None
+) -> Any:
+    """One kind of attention, for every layer and head. It takes a model as `explore` does."""
+    if not isinstance(kind, str | None):
+        raise InputError("give a Transformer its ids as one pair: (source, target)")
     check_known("kind", kind or "cross", KINDS)
-    if not isinstance(loaded, Generator | Translator):
-        raise InputError("give a Translator or a Generator, as mt.load returns")
-    if isinstance(loaded, Generator) and kind not in (None, "decoder"):
+    model, reading = model_and_reading(model, ids if text is None else text, labels)
+    if "source" not in reading.labels and kind not in (None, "decoder"):
         raise InputError(f"a language model has only decoder attention, not {kind}")
-    kind = kind or ("cross" if isinstance(loaded, Translator) else "decoder")
-    reading = reading_of(loaded, text)
+    kind = kind or ("cross" if "source" in reading.labels else "decoder")
     queries, keys = (reading.labels[side] for side in reading.sides(kind))
-    return maps(attention_weights(loaded.model, *reading.inputs)[kind][:, 0], queries, keys, kind)
+    weights = attention_weights(model, *reading.inputs).get(kind)
+    if not isinstance(weights, np.ndarray):
+        cause = f"this model's layers do not all have {kind} attention of one shape"
+        raise InputError(f"{cause}; explore shows each by itself")
+    return maps(weights[:, 0], queries, keys, kind)
 
 
 def maps(weights: np.ndarray, queries: list[str], keys: list[str], kind: str) -> Any:

@@ -13,6 +13,7 @@ from ..data.tokenizers import Subwords
 from ..inference.continuations import as_ids
 from ..inference.generator import Generator
 from ..inference.translator import Search, Translator, search_tokens
+from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..support.errors import InputError
 from ..support.tokens import END, START, UNKNOWN
@@ -42,6 +43,20 @@ class Reading:
         """
         queries = "source" if kind == "encoder" else "written" if self.written else "read"
         return queries, "read" if kind == "decoder" else "source"
+
+
+def model_and_reading(subject: Any, given: Any, labels: Any = None) -> tuple[Any, Reading]:
+    """A Translator or a Generator is given a text, and a model its ids."""
+    if isinstance(subject, Generator | Translator):
+        if not isinstance(given, str):
+            raise InputError('give the model one text to read, such as "Ein Hund"')
+        return subject.model, reading_of(subject, given)
+    if not isinstance(subject, LanguageModel | Transformer):
+        wanted = "a Transformer, a LanguageModel, or what mt.load returns"
+        raise InputError(f"give {wanted}, not {type(subject).__name__}")
+    if given is None or not (labels is None or callable(labels)):
+        raise InputError("give the model its ids, and as labels a function from an id to text")
+    return subject, reading_of_ids(subject, given, labels)
 
 
 def reading_of(loaded: Generator | Translator, text: str) -> Reading:

@@ -11,7 +11,7 @@ from ...models.language import LanguageModel
 from ...models.transformer import Transformer
 from ...support.errors import InputError
 from ..origins import Recording, is_a, is_tensor
-from ..reading import reading_of, reading_of_ids
+from ..reading import model_and_reading
 from . import backward, model
 from .names import Names
 from .page import Page
@@ -36,15 +36,10 @@ def explore(  # type: ignore[misc]
 
     A Translator or a Generator takes a text. A model takes ids, which `labels` turns into text.
     """
-    if isinstance(subject, Generator | Translator):
-        if not isinstance(text := names if text is None else text, str):
-            raise InputError('give the model one text to read, as in explore(loaded, "Ein Hund")')
-        return Page("model", model.record(subject.model, reading_of(subject, text), subject.name))
-    if isinstance(subject, LanguageModel | Transformer):
-        ids = names if ids is None else ids
-        if ids is None or not (labels is None or callable(labels)):
-            raise InputError("give the model its ids, and as labels a function from an id to text")
-        return Page("model", model.record(subject, reading_of_ids(subject, ids, labels)))
+    if isinstance(subject, Generator | Translator | LanguageModel | Transformer):
+        given = next((x for x in (text, ids) if x is not None), names)
+        name = subject.name if isinstance(subject, Generator | Translator) else ""
+        return Page("model", model.record(*model_and_reading(subject, given, labels), name))
     if is_a(subject, "Module") or not (is_tensor(subject) or callable(subject)):
         wanted = "a function that returns a loss, a Tensor, a LanguageModel or a Transformer"
         raise InputError(f"explore takes {wanted}, not {type(subject).__name__}")
