@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import nn, optim
 from .autograd.checkpoint import checkpoint
-from .autograd.functions import concatenate, maximum, stack, where
+from .autograd.functions import concatenate, index_add, maximum, stack, where
 from .autograd.habits import missing_attribute
 from .autograd.tensor import Tensor, no_grad, op, tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
@@ -36,6 +36,7 @@ __all__ = [
     "grad",
     "gradcheck",
     "hessian",
+    "index_add",
     "jacobian",
     "jvp",
     "load",
@@ -48,6 +49,7 @@ __all__ = [
     "stack",
     "tensor",
     "train",
+    "translate",
     "use_kernels",
     "value_and_grad",
     "vjp",
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from .inference.continuations import generate
     from .inference.generator import Generator
     from .inference.opening import load
+    from .inference.translations import translate
     from .inference.translator import Translator
     from .training.train import train
 else:
@@ -67,6 +70,7 @@ else:
         "generate": ".inference.continuations",
         "Generator": ".inference.generator",
         "load": ".inference.opening",
+        "translate": ".inference.translations",
         "Translator": ".inference.translator",
         "train": ".training.train",
     }

@@ -35,7 +35,12 @@ SPELLINGS = {
     ".expand": "np.broadcast_to(x, shape)",
     ".gather": "np.take_along_axis(x, indices, axis)",
     ".chunk": "np.split(x, parts, axis)",
-    ".split": "np.split(x, parts, axis)",
+    ".split": "np.split(x, range(size, x.shape[axis], size), axis); a number there is a count",
+    ".topk": "ids = np.argsort(-x.numpy())[..., :k], and np.take_along_axis(x, ids, -1)",
+    ".multinomial": "rng.choice(len(p), p=p.numpy()) for one row, or mt.generate",
+    ".one_hot": "np.eye(classes, dtype=np.float32)[ids]",
+    ".param_groups": "optimizer.lr = rate, or a function of the step as its lr",
+    ".index_add": "mt.index_add(x, index, values)",
     ".softmax": "F.softmax(x, axis)",
     ".pow": "x ** n",
     ".t": "x.T",
@@ -44,7 +49,10 @@ SPELLINGS = {
     **dict.fromkeys([".ModuleList", ".ParameterList"], "a plain list"),
     **dict.fromkeys([".ModuleDict", ".ParameterDict"], "a plain dict"),
     **dict.fromkeys([".clip_grad_norm_", ".utils"], "the optimizer's max_grad_norm=, to clip"),
-    **dict.fromkeys([".zeros", ".ones", ".randn", ".arange"], "mt.tensor of a NumPy array"),
+    ".zeros": "mt.tensor(np.zeros(shape, np.float32))",
+    ".ones": "mt.tensor(np.ones(shape, np.float32))",
+    ".randn": "mt.tensor(rng.standard_normal(shape, np.float32))",
+    ".arange": "mt.tensor(np.arange(n))",
     ".lr_scheduler": "a function of the step as the optimizer's lr",
     ".CrossEntropyLoss": "F.cross_entropy",
     ".MSELoss": "F.mse_loss",
@@ -68,8 +76,9 @@ def missing_attribute(owner: Any, name: str) -> Any:
 
 def refuse_assignment(*_: Any) -> NoReturn:
     raise TypeError(
-        "a Tensor's elements cannot be assigned; build a new one with np.where or np.stack, "
-        "or to change a weight, write x.data[index] = values"
+        "a Tensor's elements cannot be assigned; build a new one with np.where, np.stack or "
+        "mt.index_add. No gradient flows through x.data[index] = values, so use that only to set "
+        "a weight"
     )
 
 

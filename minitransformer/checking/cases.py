@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn
-from ..autograd.functions import concatenate, maximum, stack, where
+from ..autograd.functions import concatenate, index_add, maximum, stack, where
 from ..autograd.functions.reductions import root
 from ..autograd.tensor import Tensor, apply, op, tensor
 from ..autograd.transforms import grad
@@ -92,6 +92,7 @@ NUMPY_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "repeat": (lambda x: np.repeat(x, [2, 0, 1]), (3,)),
     **{f.__name__: (lambda x, f=f: f(x, 2), (2, 3)) for f in (np.tile, np.pad, np.roll)},
     **{f.__name__: (f, (2, 3)) for f in (np.flip, np.tril, np.triu)},
+    "index_add": (lambda x, y: index_add(x, [0, 2, 0], y), (3, 2), (3, 1)),
     "take_along_axis": (lambda x: np.take_along_axis(x, IDS, 1), (2, 5)),
 }
 LAYERS: dict[str, tuple[Any, ...]] = {
@@ -131,6 +132,8 @@ LAYERS: dict[str, tuple[Any, ...]] = {
     "gated": (lambda x: llama.Gated("silu")(x), (2, 2, 4)),
     "rotate": (lambda x: rotated(x, 3), (2, 2, 4)),
     "cross_entropy": (lambda z: F.cross_entropy(z, IDS[1], 0, label_smoothing=0.1), (3, 5)),
+    "nll_loss": (lambda z: F.nll_loss(z, IDS[1], 0), (3, 5)),
+    "kl_div": (lambda z, t: F.kl_div(z, t.exp()), (3,), (3,)),
     "mse_loss": (F.mse_loss, (3,), (3,)),
     "binary_cross_entropy_with_logits": (F.binary_cross_entropy_with_logits, (3,), (3,)),
 }

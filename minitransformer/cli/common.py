@@ -125,6 +125,8 @@ def pick_device(args: argparse.Namespace, kernels: str = "") -> str:
         device = "cpu"
         if importlib.util.find_spec("cupy"):  # whoever installed it wants to know why it is idle
             notes = [f"not using a GPU: {error}"]
+    if device != "cpu":
+        notes = ["CuPy compiles each GPU kernel at its first use, so a first run is slow to start"]
     if ranks.rank == 0:
         note("\n".join([f"device: {device}, kernels: {kernels or kernel_choice(args)[1]}", *notes]))
     return str(device)

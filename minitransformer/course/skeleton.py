@@ -18,7 +18,7 @@ NOT_NEEDED = {"support/packing.py", "decoding/scoring.py", "decoding/sampling.py
 INIT = '''"""Your own engine, and the Transformer on it. README.md says what to write."""
 
 from . import nn, optim
-from .autograd.functions import concatenate, maximum, stack, where
+from .autograd.functions import concatenate, index_add, maximum, stack, where
 from .autograd.gradcheck import gradcheck
 from .autograd.tensor import Tensor, no_grad, op, tensor
 from .autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp

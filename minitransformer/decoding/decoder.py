@@ -66,7 +66,7 @@ class CachedDecoder(Decoder):
     @replaceable
     def next_logits(self) -> Tensor:
         src = self.src.repeat(self.width, axis=0)
-        return self.model(src, self.unseen(), cache=self.cache)[:, -1]
+        return checks.logits(self.model(src, self.unseen(), cache=self.cache))[:, -1]
 
     def select(self, sentences: np.ndarray, origins: np.ndarray) -> None:
         super().select(sentences, origins)

@@ -49,10 +49,7 @@ class PromptDecoder(Decoder):
         for columns in pieces(self.model, rows, length) if in_pieces else [slice(None)]:
             ids, real = np.maximum(prefixes[:, columns], 0), prefixes[:, columns] != NOTHING
             logits = self.model(ids, cache=self.cache, **({} if real.all() else {"real": real}))
-        shape = getattr(logits, "shape", ())
-        wanted = "the model must give logits of shape (batch, length, vocabulary)"
-        checks.expect(len(shape) == 3, f"{wanted}, not {shape or type(logits).__name__}")
-        return logits[:, -1]
+        return checks.logits(logits)[:, -1]
 
     def to_read(self) -> np.ndarray:
         if self.length > self.context:

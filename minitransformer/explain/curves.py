@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,34 @@ MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}  # of the validation 
 LOSSES = {"valid_loss", "valid_cross_entropy"}
 
 
-def plot_training(*runs: Any, metric: str | None = None, log: bool = False) -> Any:
-    """For run folders, or for what `mt.train` returned: the usual curves, or one `metric`."""
+def plot_training(
+    *runs: Any, metric: str | None = None, log: bool = False, labels: Sequence[Any] | None = None
+) -> Any:
+    """For run folders, or for what `mt.train` returned: the usual curves, or one `metric`.
+
+    `labels` has one for each run. Runs with the same label share a line and a band.
+    """
     if not runs:
         raise InputError("give at least one run")
     histories = {f"run {i}": [x] for i, x in enumerate(runs, 1) if isinstance(x, list)}
     folders = [x for x in runs if not isinstance(x, list)]
     if empty := [x for x in folders if not Folder(x).read_metrics()]:
         raise InputError(f"{empty[0]} has no metrics yet")
+    if labels is not None:
+        return training(by_label(runs, labels), metric, log)
     found = groups.grouped(folders)
     named = {label_of(x, found): [folder.read_metrics() for folder in x.folders] for x in found}
     return training(named | histories, metric, log)
+
+
+def by_label(runs: Sequence[Any], labels: Any) -> dict[str, list[History]]:
+    if isinstance(labels, str) or len(labels := list(labels)) != len(runs):
+        raise InputError(f"labels must be a list with one for each of the {len(runs)} run(s)")
+    found: dict[str, list[History]] = {}
+    for run, label in zip(runs, labels, strict=True):
+        history = run if isinstance(run, list) else Folder(run).read_metrics()
+        found.setdefault(str(label), []).append(history)
+    return found
 
 
 def label_of(group: groups.Group, every: list[groups.Group]) -> str:

@@ -1,5 +1,6 @@
 """Sampling from any model that maps ids to logits, for many prompts at once."""
 
+import inspect
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -35,7 +36,9 @@ def generate(
 
     A row stops at an `end` id, which is left out.
     """
-    expect(isinstance(model, Module), f"the model must be a Module, not {type(model).__name__}")
+    check_module(model)
+    advice = "for one that takes (source, target), use mt.translate"
+    expect(reads(model, 1), f"mt.generate needs a model that takes one array of ids; {advice}")
     choice: Any = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "samples": samples}
     how = Sampling(max_new_tokens=max_new_tokens, seed=seed, **choice)
     ids = [as_ids(prompt, f"prompt {number}") for number, prompt in enumerate(prompts, 1)]
@@ -43,6 +46,22 @@ def generate(
     ends = ends and as_ids(ends, "end")
     with evaluating(model.modules()):
         return collected(draws(model, ids, how, ends), len(ids) * samples)
+
+
+def check_module(model: Any) -> None:
+    advice = "; give its .model" if isinstance(getattr(model, "model", None), Module) else ""
+    wrong = f"the model must be a Module, not {type(model).__name__}{advice}"
+    expect(isinstance(model, Module), wrong)
+
+
+def reads(model: Module, count: int) -> bool:
+    """Whether its `forward` can be called with this many arguments."""
+    signature = inspect.signature(model.forward, follow_wrapped=False)
+    try:
+        signature.bind(*[None] * count, **dict.fromkeys({"cache"} & signature.parameters.keys()))
+    except TypeError:
+        return False
+    return True
 
 
 def as_ids(values: Any, what: str) -> list[int]:

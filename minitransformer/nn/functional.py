@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..autograd.functions import where
-from ..autograd.habits import with_hints
+from ..autograd.habits import missing_attribute, with_hints
 from ..autograd.tensor import Axis, Tensor, apply, axes_of
 from ..support import backend, streams
 from ..support.backend import narrow, widen
 from . import checks, rules
-from .losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from .losses import binary_cross_entropy_with_logits, cross_entropy, kl_div, mse_loss, nll_loss
 from .mask_forms import as_mask
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "embedding",
     "gelu",
     "gelu_tanh",
+    "kl_div",
     "label_smoothed_kl",
     "layer_norm",
     "leaky_relu",
@@ -29,6 +30,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "mse_loss",
+    "nll_loss",
     "relu",
     "rms_norm",
     "scaled_dot_product_attention",
@@ -197,3 +199,9 @@ def dropout_options(p: float, training: bool = True) -> dict[str, Any]:
     """The options of a rule with dropout: its rate, and a fresh seed for its mask."""
     p = checks.rate("the dropout rate", p) * training
     return {"rate": p, "seed": streams.new_seed(p)}
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        return missing_attribute(__name__, name)

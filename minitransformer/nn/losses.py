@@ -69,6 +69,36 @@ def weighted_cross_entropy(
     return losses.sum() if summed else losses, pullback
 
 
+@with_hints
+def nll_loss(input: Any, target: Any, ignore_index: int = -100, reduction: str = "mean") -> Tensor:
+    """−log p of the right class, from log-probabilities. Classes are on the last axis."""
+    (log_p,) = checks.floats("nll_loss", input)
+    is_an_id = isinstance(ignore_index, int | np.integer | None)
+    checks.expect(is_an_id, "nll_loss's third argument is ignore_index, not class weights")
+    counted = (given := backend.to_numpy(raw(target))) != ignore_index
+    ids = checks.targets(np.where(counted, given, 0), log_p.shape)
+    x = widen(log_p).reshape(ids.size, log_p.shape[-1])
+    picked = x[np.arange(ids.size), ids].reshape(counted.shape)
+    losses: Any = np.where(on_device_of(x.data, np.asarray(counted)), -picked, 0)
+    if checks.reduction(reduction) == "mean":
+        return narrow(losses.sum() / (int(counted.sum()) or math.nan), log_p)
+    return narrow(reduced(losses, reduction), log_p)
+
+
+def kl_div(input: Any, target: Any, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """t·(log t − log p), from log p. For the divergence of each row, averaged, give "batchmean"."""
+    (log_p,) = checks.floats("kl_div", input)
+    t = as_target(x := widen(log_p), target)
+    checks.expect(t.shape == x.shape, f"the target must have shape {x.shape}, not {t.shape}")
+    p = t.exp() if log_target else t
+    is_used = p != 0  # 0·log 0 is 0
+    log_t = np.where(is_used, t, 0) if log_target else np.log(np.where(is_used, t, 1))
+    losses = p * (log_t - np.where(is_used, x, 0))
+    if reduction == "batchmean":
+        return narrow(losses.sum() / (len(x) if x.ndim else 1), log_p)
+    return narrow(reduced(losses, reduction), log_p)
+
+
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The squared difference."""
     (x,) = checks.floats("mse_loss", input)

@@ -132,6 +132,24 @@ class Module:
             value = tensor(value, device=backend.device_of(value))
         object.__setattr__(self, name, value)
 
+    def children(self) -> list["Module"]:
+        """The modules directly below this one, also those in a list or a dict."""
+        return [child for _, child in first_names(walk("", self, (), deep=False), Module)]
+
+    def apply(self, fn: Callable[["Module"], Any]) -> Self:
+        """Call `fn` once on each module, and on children before their parent."""
+        seen = {id(self)}
+
+        def visit(module: Module) -> None:
+            for child in Module.children(module):
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    visit(child)
+            fn(module)
+
+        visit(self)
+        return self
+
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> Handle:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd import mistakes
+from ..autograd.habits import missing_attribute
 from ..autograd.tensor import Tensor, as_array
 from ..nn.checks import at_least_zero, expect
 from ..support.backend import Array, on_device_of, widen
@@ -46,6 +47,8 @@ class Optimizer:
         self.steps = 0
         self.grad_norm: Array | None = None  # before clipping
         self.stillness: guards.Stillness | None = None
+
+    param_groups = property(lambda self: missing_attribute(self, "param_groups"))  # a hint
 
     def zero_grad(self) -> None:
         """Forget the gradients. `backward` adds, so without this they would pile up."""

@@ -111,6 +111,8 @@ class Folder:
     def check_class(self, run: Run, given: Any, note: Any = log_note) -> None:
         if not (name := run.own.get("model")):
             return
+        if given is None and run.model and name in (x.__name__ for x in built_in.MODELS):
+            raise InputError(f"{self.path} holds a run of mt.train; give mt.load model=mt.{name}")
         if given is None:
             how = "mt.load(..., model=) that class or an instance"
             how = how if run.task == OWN_TASK else f"--model FILE.py:{name}, or give {how}"

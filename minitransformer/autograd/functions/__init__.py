@@ -6,6 +6,6 @@ and on any device, for free. The few with a rule of their own say why.
 
 from . import einsum, products, reductions  # noqa: F401  (importing them fills the table)
 from .elementwise import maximum, where
-from .shapes import concatenate, stack
+from .shapes import concatenate, index_add, stack
 
-__all__ = ["concatenate", "maximum", "stack", "where"]
+__all__ = ["concatenate", "index_add", "maximum", "stack", "where"]

@@ -11,7 +11,7 @@ from ...support import backend
 from ...support.backend import Array
 from .. import rules
 from ..dispatch import NUMPY, implements
-from ..tensor import Axis, Tensor, apply, axes_of, operands, raw, tensor
+from ..tensor import Axis, Tensor, apply, axes_of, index_into, operands, raw, tensor
 from .elementwise import where
 
 ALL = slice(None)
@@ -205,6 +205,14 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     index: list[Any] = list(np.indices(arr.shape, sparse=True))
     index[normalize_axis_index(axis or 0, arr.ndim)] = indices
     return arr[tuple(index)]
+
+
+def index_add(x: Any, index: Any, values: Any) -> Tensor:
+    """A new Tensor: x with `values` added at `x[index]`, once for each repeat."""
+    x, values = operands(x, values)
+    index = index_into(x, index)
+    spread: Any = np.broadcast_to(values, x.data[index].shape)
+    return x + scatter_add(spread, index, x.shape)
 
 
 @backend.scatter_add.register
