@@ -41,7 +41,6 @@ class Torch:
         from .torch_model import TorchTransformer
 
         allocator.keep_freed_memory()
-        torch.set_num_threads(workers.usable_cores())
         torch.set_grad_enabled(False)
         ours, self.torch, self.sentences = mt.load(run).model, torch, Sentences(ids)
         self.model = TorchTransformer(ours.config).load(ours.state_dict()).eval()

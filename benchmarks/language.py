@@ -15,7 +15,6 @@ from minitransformer.data.running_text import Windows, cover
 from minitransformer.decoding.sampling import Sampling
 from minitransformer.hub import published
 from minitransformer.runs.folder import Folder, build_model
-from minitransformer.support import workers
 from minitransformer.training import loop
 from minitransformer.training.commands import sources
 from minitransformer.training.commands.setup import Command
@@ -50,7 +49,6 @@ def theirs(name: str) -> Any:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    torch.set_num_threads(workers.usable_cores())
     return transformers.AutoModelForCausalLM.from_pretrained(
         published.download(name), dtype=torch.float32
     )
@@ -82,7 +80,6 @@ class TorchStep:
         from .torch_language import TorchLanguageModel
 
         allocator.keep_freed_memory()
-        torch.set_num_threads(workers.usable_cores())
         config, self.settings, batch = setup(name)
         self.torch, self.ids, self.name = torch, torch.from_numpy(batch.ids), name
         self.model = theirs(name) if name else TorchLanguageModel(config)

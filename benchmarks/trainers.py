@@ -79,7 +79,6 @@ class Torch:
 
         if tuned_allocator:
             allocator.keep_freed_memory()
-        torch.set_num_threads(workers.usable_cores())
         ours, self.settings = job.build()
         job = dataclasses.replace(job, device=job.torch_device or job.device)
         self.torch, self.job, self.steps = torch, job, 0

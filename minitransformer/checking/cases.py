@@ -97,6 +97,7 @@ NUMPY_FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 LAYERS: dict[str, tuple[Any, ...]] = {
     "linear": (F.linear, (2, 2, 3), (4, 3), (4,)),
+    "linear, frozen": (lambda x: F.linear(x, on_device_of(x, IDS.astype(float))), (2, 2, 3)),
     "embedding": (lambda weight: F.embedding(IDS, weight), (5, 2)),
     "softmax": (F.softmax, (2, 4)),
     "softmax, down columns": (lambda x: F.softmax(x, 0), (3, 3)),

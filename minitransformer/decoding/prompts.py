@@ -8,11 +8,9 @@ import numpy as np
 
 from ..autograd.tensor import Tensor
 from ..nn import Cache, Module, checks
-from ..nn.module import is_built_in
 from ..support.backend import on_device_of
-from ..support.slots import replaceable
 from .decoder import Decoder
-from .shortcuts import pieces
+from .shortcuts import takes_last_only
 
 NOTHING = -1  # pads a prefix, on the left, so that every row's next token is in the same column
 
@@ -40,15 +38,13 @@ class PromptDecoder(Decoder):
         longest = max(map(len, rows))
         padded = np.array([[NOTHING] * (longest - len(x)) + x for x in rows], int)
         super().__init__(model, padded[:, :-1])
+        self.takes_last_only = takes_last_only(model)
 
-    @replaceable
     def next_logits(self) -> Tensor:
         prefixes = self.to_read()
-        rows, length = prefixes.shape
-        in_pieces = self.cache and length > 1 and is_built_in(*self.modules)
-        for columns in pieces(self.model, rows, length) if in_pieces else [slice(None)]:
-            ids, real = np.maximum(prefixes[:, columns], 0), prefixes[:, columns] != NOTHING
-            logits = self.model(ids, cache=self.cache, **({} if real.all() else {"real": real}))
+        more: dict[str, Any] = {"last_only": True} if self.takes_last_only else {}
+        more |= {"real": prefixes != NOTHING} if NOTHING in prefixes else {}
+        logits = self.model(np.maximum(prefixes, 0), cache=self.cache, **more)
         return checks.logits(logits)[:, -1]
 
     def to_read(self) -> np.ndarray:

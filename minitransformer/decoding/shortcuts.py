@@ -30,6 +30,13 @@ def takes(model: nn.Module, argument: str) -> bool:
     return all(is_built_in(x) or names(x, argument) for x in modules)
 
 
+def takes_last_only(model: Any) -> bool:
+    """Only the model's own `forward` and its generator can tell, and not the layers below."""
+    if not isinstance(model, LanguageModel):
+        return names(model, "last_only")
+    return (is_built_in(model) or names(model, "last_only")) and is_built_in(model.generator)
+
+
 def names(module: Any, argument: str) -> bool:
     """Whether it has a `forward` or a `decode` of its own, and each of those names the argument."""
     methods = [module.forward, *([module.decode] if isinstance(module, Transformer) else [])]

@@ -118,7 +118,7 @@ def draw(tensor: Tensor, names: dict[str, Tensor], folded: list[Any]) -> Drawing
     """A box for each node, but one for each call in `folded`, which hides its named weights."""
     nodes = newest_first(root_of(tensor))
     sizes, named = gradient_sizes(tensor, nodes), {x.node for x in names.values()}
-    owners = {n: next((c for c in folded if c.first < n.number < c.last), None) for n in nodes}
+    owners = owners_of(nodes, folded)
     labels = labels_for([node for node in nodes if not owners[node]], names)
 
     boxes: dict[Node, Box] = {}
@@ -136,3 +136,14 @@ def draw(tensor: Tensor, names: dict[str, Tensor], folded: list[Any]) -> Drawing
                 box.inputs.append(boxes[parent])
     used = {source for box in boxes.values() for source in box.inputs} | {boxes[nodes[0]]}
     return Drawing([box for box in dict.fromkeys(boxes.values()) if box in used])
+
+
+def owners_of(nodes: list[Node], folded: list[Any]) -> dict[Node, Any]:
+    """For each node, the outermost call in which it was made, or None. Calls are in order."""
+    owners, calls = {}, iter(folded)
+    call = next(calls, None)
+    for node in reversed(nodes):
+        while call and call.last < node.number:
+            call = next(calls, None)
+        owners[node] = call if call and call.first < node.number else None
+    return owners

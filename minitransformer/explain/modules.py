@@ -29,15 +29,10 @@ from .table import Table
 class Call:
     path: str  # as in the state dict; "" for the model itself
     module: nn.Module
-    others: list[str]  # every module's path
+    depth: int  # how many modules hold it: encoder is 1, and encoder.layers.0 is 2
     first: int  # the nodes made during the call have numbers from `first` to `last`
     last: float = np.inf
     shape: Any = None
-
-    @property
-    def depth(self) -> int:
-        """How many modules hold it: encoder is 1, and encoder.layers.0 is 2."""
-        return sum(self.path.startswith(f"{path}.") for path in self.others) + bool(self.path)
 
 
 def shape_of(value: Any) -> Any:
@@ -49,13 +44,15 @@ def watching(model: nn.Module) -> Iterator[list[Call]]:
     """Yields a list that gains an entry as each module of `model` is called."""
     calls: list[Call] = []
     paths = {x: path for path, x in model.named_modules() if type(x) is not Pattern}
-    every_path = list(paths.values())
+    every_path = set(paths.values())
 
     def watched(module: nn.Module) -> Any:
-        inner = module.forward
+        inner, steps = module.forward, paths[module].split(".")
+        depth = sum(".".join(steps[: i + 1]) in every_path for i in range(len(steps)))
+        depth = depth if paths[module] else 0
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            calls.append(call := Call(paths[module], module, every_path, next(graph.clock)))
+            calls.append(call := Call(paths[module], module, depth, next(graph.clock)))
             out = inner(*args, **kwargs)
             call.last, call.shape = next(graph.clock), tree_map(shape_of, out)
             return out

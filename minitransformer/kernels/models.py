@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..autograd.tensor import Tensor, apply
-from ..decoding.prompts import NOTHING, PromptDecoder
 from ..decoding.scoring import of_targets
 from ..decoding.shortcuts import LOGITS
 from ..models.language import only_counted
@@ -54,16 +53,6 @@ def loss_of(
     smoothing = checks.smoothing(smoothing, len(weight), pad_id)
     target = SmoothedTarget(ids, len(weight), smoothing, pad_id)
     return apply(kernel, x.reshape(-1, x.shape[-1]), weight, target=target, frozen=not weight.node)
-
-
-def last_logits(decoder: PromptDecoder) -> Any:
-    """Only the last position of a prompt needs its logits."""
-    model = decoder.model
-    if not (type(decoder) is PromptDecoder and has_a_plain_generator(model)):
-        return NotImplemented
-    ids = decoder.to_read()
-    real = ids != NOTHING if NOTHING in ids else None
-    return model.generator(model.final_states(np.maximum(ids, 0), real, decoder.cache)[:, -1])
 
 
 def log_probabilities(model: Any, inputs: list[np.ndarray], targets: np.ndarray) -> Any:

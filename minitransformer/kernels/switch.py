@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from .. import nn, optim
-from ..decoding import beam, decoder, prompts, scoring
+from ..decoding import beam, decoder, scoring
 from ..models.language import LanguageModel
 from ..models.transformer import Transformer
 from ..nn import llama
@@ -25,7 +25,6 @@ FOR_EITHER: dict[Any, Any] = {
     LanguageModel.loss: models.language_loss,
     optim.Optimizer.update_all: optimizers.adam_together,
     decoder.CachedDecoder.next_logits: folding.next_logits,
-    prompts.PromptDecoder.next_logits: models.last_logits,
     scoring.log_probabilities: models.log_probabilities,
 }
 HOMES = nn.rules, nn.losses, nn.cache, llama, optim.rules, beam, packing, layers, optimizers

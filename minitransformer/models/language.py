@@ -31,12 +31,16 @@ class LanguageModel(nn.Module):
         if c.tie != "none":
             self.generator.weight = self.embedding.weight
 
-    def forward(self, ids: Any, real: Any = None, cache: nn.Cache | None = None) -> Tensor:
+    def forward(
+        self, ids: Any, real: Any = None, cache: nn.Cache | None = None, last_only: bool = False
+    ) -> Tensor:
         """Logits for the token after each of `ids`: (batch, length, vocabulary).
 
-        `real` is False at any padding, which may be anywhere in a row.
+        `real` is False at any padding, which may be anywhere in a row. Search needs the logits of
+        the `last_only`, and then the length is 1.
         """
-        return self.generator(self.final_states(ids, real, cache))
+        states = self.final_states(ids, real, cache)
+        return self.generator(states[:, -1:] if last_only else states)
 
     def final_states(self, ids: Any, real: Any, cache: nn.Cache | None) -> Tensor:
         """What `generator` turns into logits: (batch, length, d_model)."""

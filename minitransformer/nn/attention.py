@@ -7,7 +7,7 @@ import numpy as np
 
 from ..autograd.tensor import Tensor, apply
 from ..support.slots import replaceable
-from . import checks, rules
+from . import checks, long_attention, rules
 from . import functional as F
 from .cache import Cache
 from .layers import Linear, fill, xavier_uniform, zeros
@@ -77,6 +77,8 @@ class MultiheadAttention(Module):
         if isinstance(mask.array, Tensor) or is_watched(self.pattern):
             return self.attend_step_by_step(q, k, v, mask)
         dropout = F.dropout_options(self.dropout, self.training)
+        if q.shape[-2] > long_attention.BLOCK and long_attention.suits(q, k, v, dropout["rate"]):
+            return long_attention.attend(q, k, v, mask)
         return apply(rules.attention, q, k, v, mask=mask, **dropout)
 
     # A first reading can stop here. The rest is for decoding, and for hooks.

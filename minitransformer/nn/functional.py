@@ -42,7 +42,9 @@ __all__ = [
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     """x·Wᵀ + b, for a weight of shape (out, in)."""
-    return apply(rules.linear, *checks.linear(x, weight, bias))
+    x, weight, bias = checks.linear(x, weight, bias)
+    is_frozen = x.node and not (weight.node or (bias is not None and bias.node))
+    return apply(rules.frozen_linear if is_frozen else rules.linear, x, weight, bias)
 
 
 def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:

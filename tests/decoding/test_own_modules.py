@@ -74,3 +74,18 @@ def test_a_subclass_never_holds_the_logits_of_every_prompt():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 0.25 * 12 * 100 * 50_257 * 4
+
+
+def test_only_the_last_position_gets_logits_unless_the_generator_is_watched(monkeypatch):
+    model, lengths = mt.LanguageModel(mt.Config.preset("gpt", vocab_size=30, decoder_layers=1)), []
+    model.layers[0].register_forward_hook(lambda *_: None)
+    forward = nn.functional.linear
+
+    def linear(x, weight, bias=None):
+        lengths.extend([x.shape[1]] if weight is model.generator.weight else [])
+        return forward(x, weight, bias)
+
+    monkeypatch.setattr(nn.functional, "linear", linear)
+    first = mt.generate(model, [[1, 2, 3]], 2, temperature=0)
+    model.generator.register_forward_hook(lambda *_: None)
+    assert mt.generate(model, [[1, 2, 3]], 2, temperature=0) == first and lengths == [1, 1, 3, 4]

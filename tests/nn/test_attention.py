@@ -79,3 +79,28 @@ def test_a_pickled_cache_is_refused_since_it_has_other_owners():
     layer(x, cache=cache)
     with pytest.raises(mt.InputError, match="another model"):
         layer(x, cache=pickle.loads(pickle.dumps(cache)))
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        None,
+        nn.Mask(after=0),
+        nn.Mask(before=5, after=3, offset=-140),
+        nn.Mask(np.arange(300) % 7 > 0, after=0),
+        np.random.default_rng(0).standard_normal((300, 300)).astype("f"),
+    ],
+    ids=["none", "causal", "shifted window", "keys", "floats"],
+)
+def test_a_long_text_with_no_graph_goes_in_blocks_to_the_same_result(mask, monkeypatch):
+    layer, sizes = nn.MultiheadAttention(12, 12), []
+    x = np.random.default_rng(0).standard_normal((1, 300, 12)).astype("f")
+    whole, weights = layer(x, mask=mask), nn.rules.attention_weights
+    monkeypatch.setattr(
+        nn.rules,
+        "attention_weights",
+        lambda q, *rest: sizes.append(q.shape[2]) or weights(q, *rest),
+    )
+    with mt.no_grad():
+        assert_close(layer(x, mask=mask), whole)
+    assert sizes == [128, 128, 44]

@@ -5,6 +5,7 @@ import torch
 from hypothesis import strategies as st
 from torch.nn import functional as TF
 
+import minitransformer as mt
 from minitransformer import nn
 from minitransformer.checking.cases import rotated
 from minitransformer.nn import functional as F
@@ -33,6 +34,17 @@ OPS |= {
     "softplus": elementwise(lambda x: F.softplus(x, 2, 3), lambda x: TF.softplus(x, 2, 3)),
     "logsumexp": along_axis(F.logsumexp, torch.logsumexp),
 }
+
+
+@op
+def frozen_linear(draw):
+    shape = draw(shapes(1))
+    weight = (np.arange(2 * shape[-1]).reshape(2, -1) / 4 - 1).tolist()
+    return Case(
+        [shape],
+        lambda x: F.linear(x, mt.tensor(weight, dtype=x.dtype, device=x.device)),
+        lambda x: TF.linear(x, torch.tensor(weight, dtype=x.dtype)),
+    )
 
 
 @op
