@@ -1,5 +1,6 @@
 """Beam search: keep the few best prefixes of each sentence, not only the best one."""
 
+import bisect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -54,8 +55,7 @@ def beam_search(
         for i, j in np.argwhere(ends[:, :beam] & np.isfinite(totals[:, :beam])).tolist():
             output = [*prefixes[i, origins[i, j], 1:].tolist(), int(tokens[i, j])]
             output, done = output[: length - (output[-1] == special.end)], finished[live[i]]
-            done.append(Hypothesis(output, totals[i, j] / penalty))
-            done.sort(key=lambda hypothesis: -hypothesis.score)
+            bisect.insort(done, Hypothesis(output, totals[i, j] / penalty), key=lambda x: -x.score)
             best[live[i]] = distinct(done, n_best, text_of)
 
         # The best `beam` of the rest go on.
@@ -87,7 +87,7 @@ def extend(
     steps, tokens = best.reshape(2, len(last), -1)
     totals = np.repeat(log_p, count, axis=1) + steps
     totals[np.isin(tokens, special.never)] = -np.inf
-    order = np.argsort(-totals, axis=1, kind="stable")[:, : 2 * beam]  # at most `beam` of them end
+    order = best_first(totals, min(2 * beam, totals.shape[1]))  # at most `beam` of them end
     return [picked(totals, order), order // count, picked(tokens, order).astype(int)]
 
 
@@ -100,16 +100,23 @@ def picked(x: Array, places: Array) -> Array:
 def best_tokens(logits: Array, *, count: int) -> tuple[Array, Array]:
     """The log-probabilities and ids of each row's `count` likeliest tokens, best first."""
     log_p, _ = rules.log_softmax(logits, axis=-1)
-    ids = np.sort(places_of_largest(logits, count))
-    ids = picked(ids, np.argsort(-picked(logits, ids), kind="stable"))
+    ids = best_first(logits, count)
     return picked(log_p, ids), ids
+
+
+def best_first(x: Array, count: int) -> Array:
+    """The places of each row's `count` largest elements. Only those are sorted."""
+    places = np.sort(places_of_largest(x, count))
+    return picked(places, np.argsort(-picked(x, places), kind="stable"))
 
 
 def distinct(ranked: list[Hypothesis], n: int, text_of: Callable[..., Any]) -> list[Hypothesis]:
     by_text: dict[Any, Hypothesis] = {}
     for hypothesis in ranked:
-        if len(by_text) < n and (text := text_of(hypothesis.tokens)):
+        if text := text_of(hypothesis.tokens):
             by_text.setdefault(text, hypothesis)
+        if len(by_text) == n:
+            break
     return list(by_text.values())
 
 

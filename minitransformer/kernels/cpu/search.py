@@ -7,6 +7,7 @@ import numpy as np
 from .common import row_sums, supported
 
 FOLDS = 32
+MOST = 32  # tokens; the work grows with the square of their number, so for more a partition wins
 ROWS = 32  # at a time, so that each is read from memory once
 SAFE_LOGIT = 50  # a row's maximum within this needs no shift to keep its exponentials in range
 
@@ -15,7 +16,7 @@ def best_tokens(logits: np.ndarray, *, count: int) -> Any:
     """Fold each row into short columns. Its best tokens lie in the columns with the best maxima."""
     rows, size = logits.shape
     width = size // FOLDS
-    if not supported(logits) or width <= count:
+    if not supported(logits) or width <= count or count > MOST:
         return NotImplemented
     maxima, log_sums = np.empty((rows, width), logits.dtype), np.empty(rows, logits.dtype)
     buffer = np.empty_like(logits[:ROWS])
