@@ -18,7 +18,8 @@ from ..support import backend
 from ..support.backend import Array
 from ..support.modes import temporarily
 from ..support.slots import inspector, observing
-from .origins import is_users
+from .faults import Suspects, fault_of
+from .origins import cell_of, is_users, title_of
 from .table import Table
 
 
@@ -29,7 +30,8 @@ class NonFiniteError(FloatingPointError):
 def users_line() -> str:
     frame, number = next(x for x in traceback.walk_stack(None) if is_users(x[0]))
     line = traceback.FrameSummary(frame.f_code.co_filename, number, "")
-    return f"{line.filename}, line {number}" + (f": {line.line}" if line.line else "")
+    where = f"{cell_of(line.filename) or line.filename}, line {number}"
+    return where + (f": {line.line}" if line.line else "")
 
 
 @contextlib.contextmanager
@@ -39,23 +41,28 @@ def find_nan(allow_infinity: bool = False) -> Iterator[None]:
     With the forward pass outside the block, only the op is named.
     Allow infinity if you mask scores with −∞ yourself.
     """
+    suspects = Suspects()
 
     def fault(*arrays: Any) -> str | None:
-        for x in map(raw, arrays):
-            if hasattr(x, "dtype") and backend.is_float(x.dtype) and not np.isfinite(x).all():
-                if (x != x).sum():
-                    return "NaN"
-                if not allow_infinity:
-                    return "infinity"
-        return None
+        found = fault_of(*arrays)
+        return None if allow_infinity and found == "infinity" else found
+
+    def cause_of(value: Array) -> str:
+        trail = suspects.trail_of(value)
+        if trail.input is not None:
+            return ", from an input that was already not finite"
+        if len(trail.ops) == 1:
+            return ""
+        name, line = trail.ops[-1]
+        return f", from the {trail.fault} that {name} gave ({line})"
 
     def run(rule: Rule, /, *arrays: Any, **options: Any) -> Result:
-        name, line = rule.__name__, users_line()
+        name, line = title_of(rule, options), users_line()
         with np.errstate(all="ignore"):
             value, pullback = rule(*arrays, **options)
+        value = suspects.note((name, line), functools.partial(rule, **options), arrays, value)
         if found := fault(value):
-            cause = ", from an input that was already not finite" if fault(*arrays) else ""
-            raise NonFiniteError(f"{name} gave {found}{cause}, at {line}")
+            raise NonFiniteError(f"{name} gave {found}{cause_of(value)}, at {line}")
 
         def checked(grad: Array) -> Any:
             with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from ..autograd.tensor import Tensor, raw
 from ..support import backend
 from ..support.backend import Array
 from ..support.errors import InputError
+from .origins import op_of
 from .table import Table
 
 # It hears of each node: its gradient, what its pullback gave, and what each parent received.
@@ -97,8 +98,8 @@ def labelled(nodes: list[Node], names: dict[Node, str]) -> dict[Node, str]:
     seen: Counter[str] = Counter()
     for node in reversed(nodes):
         if node not in labels:
-            seen[node.name] += 1
-            labels[node] = node.name + (str(seen[node.name]) if seen[node.name] > 1 else "")
+            seen[op := op_of(node)] += 1
+            labels[node] = op + (str(seen[op]) if seen[op] > 1 else "")
     return labels
 
 

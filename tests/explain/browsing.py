@@ -24,11 +24,11 @@ def visit(browser, tmp_path):
     """Opens a Page or a file. Any error, dialogue or request fails the test."""
     problems, tabs = [], []
 
-    def opened(page, width=1200, **options):
+    def opened(page, width=1200, height=800, **options):
         path = page if hasattr(page, "as_uri") else tmp_path / f"{len(tabs)}.html"
         if path is not page:
             page.save(path)
-        tabs.append(tab := browser.new_page(viewport={"width": width, "height": 800}, **options))
+        tabs.append(tab := browser.new_page(viewport={"width": width, "height": height}, **options))
         tab.set_default_timeout(20_000)
         for event in ("console", "pageerror", "dialog"):
             tab.on(event, problems.append)
@@ -48,6 +48,20 @@ def texts(tab, selector):
 
 def number(text):
     return float(text.replace("−", "-").replace("∞", "inf").rstrip("%"))
+
+
+def cards(tab, part):
+    """The numbers on screen, a list for each card."""
+    figures = tab.locator(f"#step {part} figure").all()
+    return [[number(x) for x in texts(figure, "td")] for figure in figures]
+
+
+def heading(tab):
+    return tab.locator("#step h2").text_content()
+
+
+def go_to(tab, label):
+    tab.locator(".box", has=tab.locator(f'text="{label}"')).click()
 
 
 def fits_its_width(tab):

@@ -10,23 +10,9 @@ from minitransformer.explain.explorer import backward
 from minitransformer.nn import functional as F
 
 from ..helpers import leaf, padded_ids, refusal, run, small_model
-from .browsing import HOSTILE, fits_its_width, is_in_view, number, texts
+from .browsing import HOSTILE, cards, fits_its_width, go_to, heading, is_in_view, texts
 
 IDS = padded_ids([3, 2])
-
-
-def cards(tab, part):
-    """The numbers on screen, a list for each card."""
-    figures = tab.locator(f"#step {part} figure").all()
-    return [[number(x) for x in texts(figure, "td")] for figure in figures]
-
-
-def heading(tab):
-    return tab.locator("#step h2").text_content()
-
-
-def go_to(tab, label):
-    tab.locator(".box", has=tab.locator(f'text="{label}"')).click()
 
 
 def test_each_step_shows_the_engines_numbers_the_line_and_the_rule(visit):
@@ -286,9 +272,10 @@ def test_q_k_and_v_have_their_names_and_each_call_its_box(visit):
     attention, x = nn.MultiheadAttention(4, 2), np.ones((1, 3, 4), np.float32)
     tab = visit(explain.explore(lambda: attention(attention(x)).sum()))
     tab.click("#fold-all")
-    assert texts(tab, ".box title").count("attention: click twice to open it") == 2
+    assert {f"attention {i}: click twice to open it" for i in "12"} <= {*texts(tab, ".box title")}
     tab.click("#open-all")
-    assert all(texts(tab, ".box title").count(x) == 2 for x in ("Q", "K", "V", "Q's weight"))
+    names = {f"{x} {i}" for x in ("Q", "K", "V", "Q's weight") for i in "12"}
+    assert names <= set(texts(tab, ".box title"))
 
 
 def test_a_broadcast_is_noted_where_there_is_one(visit):

@@ -9,6 +9,7 @@ from ...inference.generator import Generator
 from ...inference.translator import Translator
 from ...models.language import LanguageModel
 from ...models.transformer import Transformer
+from ...support import backend
 from ...support.errors import InputError
 from ..origins import Recording, is_a, is_tensor
 from ..reading import model_and_reading
@@ -56,6 +57,23 @@ def backward_page(subject: Any, names: dict[str, Any], variables: dict[str, Any]
             raise InputError(f"names[{name!r}] must be a Tensor or a Module, not {x!r:.40}")
     recording = Recording()
     loss = subject if is_tensor(subject) else recording.run(subject)
+    if not is_tensor(loss):
+        raise not_a_loss(loss)
     known = sorted(variables.items(), key=lambda x: x[0] not in recording.mentioned)
-    known += recording.variables.values()
-    return Page("backward", backward.record(loss, Names(names, known)))
+    known += recording.variables()
+    return Page("backward", backward.record(loss, Names(names, known), recording.suspects))
+
+
+def not_a_loss(result: Any) -> InputError:
+    came, advice = f"an object of type {type(result).__name__}", "return the loss itself"
+    if result is None:
+        came, advice = "None", "end it with `return loss`"
+    elif isinstance(result, tuple | list):
+        came = f"a {type(result).__name__} of ({', '.join(type(x).__name__ for x in result[:5])})"
+        advice = "pick the loss out, as in explore(lambda: f()[0])"
+    elif isinstance(result, dict):
+        came, advice = "a dict", 'pick the loss out, as in explore(lambda: f()["loss"])'
+    elif backend.is_numeric(result):
+        came = f"a plain {type(result).__name__}"
+        advice = "return the loss without .item(), .numpy() or .data"
+    return InputError(f"the function must return one Tensor, but it returned {came}; {advice}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...autograd.tensor import raw
 from ...support import backend
+from ..faults import fault_of
 
 MOST_NUMBERS, WIDEST_ROW = 64, 16
 MOST_CELLS = (24, 32)  # a heat map's rows and columns
@@ -29,8 +30,7 @@ def described(array: Any) -> dict[str, Any]:
     finite = np.isfinite(x)
     found: dict[str, Any] = {"shape": x.shape, "norm": str(np.linalg.norm(x.astype(float)))}
     if not finite.all():
-        found |= {"fault": "NaN" if np.isnan(x).any() else "infinity"}
-        found |= {"faults": int((~finite).sum())}
+        found |= {"fault": fault_of(x), "faults": int((~finite).sum())}
     if not x.size or (x.size <= MOST_NUMBERS and x.shape[-1:] <= (WIDEST_ROW,)):
         return found | {"numbers": as_text(x)}
 

@@ -12,11 +12,12 @@ from ...autograd.tensor import Tensor
 from ...support.backend import Array
 from ...support.errors import InputError
 from .. import tracing
-from ..origins import origin_of
-from . import sources
+from ..faults import Suspects, fault_of
+from ..origins import op_of, origin_of
+from . import alarms, sources
 from .arrays import described
 from .folds import Folds
-from .names import Names
+from .names import Names, numbered
 
 MOST_NODES = 3000
 
@@ -34,10 +35,12 @@ class Shelf:
         return [json.loads(x) for x in self.places]
 
 
-def record(tensor: Tensor, names: Names) -> dict[str, Any]:
+def record(tensor: Tensor, names: Names, suspects: Suspects) -> dict[str, Any]:
     nodes = nodes_of(tensor)
     folds = Folds(nodes, names)
     labels, values = tracing.labelled(nodes, names.of(nodes)), values_of(tensor, nodes, names)
+    labels = numbered({node: labels[node] for node in reversed(nodes)})
+    sent: dict[Node, list[str | None]] = {}
     places = {node: i for i, node in enumerate(nodes)}
     arrays, rules, steps = Shelf(), Shelf(), dict[Node, dict[str, Any]]()
 
@@ -55,13 +58,14 @@ def record(tensor: Tensor, names: Names) -> dict[str, Any]:
             elif not origin or origin.inputs[i] is not None:
                 x = origin.inputs[i] if origin and sources.is_numeric(origin.inputs[i]) else None
                 inputs.append({"constant": shelved(x), "name": names.constants.get(id(x))})
+        sent[node] = [fault_of(share) for share in shares]
         steps[node] = {
             "label": labels[node],
-            "op": node.name,
+            "op": op_of(node),
             "shape": node.shape,
             "dtype": str(node.dtype),
             "fold": folds.of(node),
-            "line": sources.line_of(node),
+            "line": sources.line_of(origin),
             "value": shelved(values.get(node)),
             "grad": shelved(grad),
             "rule": rules.put(sources.source_of(rule, pullback)),
@@ -77,6 +81,8 @@ def record(tensor: Tensor, names: Names) -> dict[str, Any]:
         "folds": folds.folds,
         "arrays": arrays.things(),
         "rules": rules.things(),
+        "faultyValue": alarms.among_values(nodes, values, suspects, names),
+        "faultyGradient": alarms.among_gradients(nodes, sent),
         "recorded": all(origin_of(node) for node in nodes if node.parents),
     }
 

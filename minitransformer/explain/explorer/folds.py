@@ -4,7 +4,7 @@ from typing import Any
 
 from ...autograd.graph import Node
 from ..origins import is_a, origin_of
-from .names import Names
+from .names import Names, numbered
 
 
 class Folds:
@@ -17,6 +17,9 @@ class Folds:
         self.chains: dict[Node, list[int]] = {}  # each node's folds, outermost first
         self.fold_ops([node for node in reversed(nodes) if node.parents])
         self.fold_parameters(nodes)
+        paths = {i: fold["path"] for i, fold in enumerate(self.folds) if fold}
+        for i, label in numbered(paths).items():
+            self.folds[i]["label"] = label
 
     def fold_ops(self, ops: list[Node]) -> None:
         by_call: dict[Any, int] = {}

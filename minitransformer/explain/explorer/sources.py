@@ -14,15 +14,14 @@ import numpy as np
 from ...autograd.graph import Node
 from ...support import backend
 from ...support.package import PACKAGE
-from ..origins import origin_of
+from ..origins import Origin, cell_of, origin_of
 
 RULE_MODULES = ("autograd.rules", "nn.rules", "nn.losses", "nn.llama", "kernels.layers")
 MOST_LINES = 6  # of one expression
 
 
-def line_of(node: Node) -> dict[str, Any] | None:
+def line_of(origin: Origin | None) -> dict[str, Any] | None:
     """The user's lines in three parts, with the expression that made the node in the middle."""
-    origin = origin_of(node)
     if not (origin and origin.line):
         return None
     code, instruction = origin.line
@@ -34,8 +33,12 @@ def line_of(node: Node) -> dict[str, Any] | None:
     text, start = "".join(lines).rstrip().encode(), start or 0  # a column counts bytes
     stop = len(text) if stop is None else len("".join(lines[:-1]).encode()) + stop
     parts = [x.decode(errors="replace") for x in (text[:start], text[start:stop], text[stop:])]
-    where = f"{Path(code.co_filename).name}, line {first}"
+    where = f"{file_of(code.co_filename)}, line {first}"
     return {"where": where, "parts": [parts[0].lstrip(), *parts[1:]]}
+
+
+def file_of(path: str) -> str:
+    return cell_of(path) or Path(path).name
 
 
 def is_kernel(function: Any) -> bool:
@@ -64,10 +67,11 @@ def source_of(rule: Any, pullback: Any) -> dict[str, Any] | None:
     marked = set()
     if is_defined_in(rule, pullback):
         marked = {number - first for *_, number in pullback.__code__.co_lines() if number}
-    file = Path(inspect.getfile(rule))
+    path = inspect.getfile(rule)
     is_ours = str(rule.__module__).partition(".")[0] == PACKAGE
+    folder = f"{Path(path).parent.name}/" if is_ours else ""
     return {
-        "where": f"{file.parent.name + '/' if is_ours else ''}{file.name}, line {first}",
+        "where": f"{folder}{file_of(path)}, line {first}",
         "lines": textwrap.dedent("".join(lines)).rstrip().split("\n"),
         "pullback": [min(marked), max(marked)] if marked else None,
     }

@@ -39,7 +39,7 @@ function picture({ cells, columns, range, norm, shape }) {
   canvas.style.width = `${Math.max(40, side * columns)}px`;
   canvas.style.height = `${Math.max(14, Math.min(84, side * canvas.height))}px`;
   if (strengths.length < sizeOf(shape)) {
-    canvas.title = "Each cell shows the number in its block that is furthest from 0.";
+    canvas.title = "A cell stands for several numbers, and shows the largest, ignoring sign.";
   }
   if (!range.length) return canvas; // it has no finite number
   const scale = Math.max(...range.map(Math.abs)) || 1;

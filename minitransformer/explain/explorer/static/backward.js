@@ -14,7 +14,10 @@ const part = (kind, title, ...content) => el("div", { class: kind }, el("h3", {}
 const beside = (words, ...cards) => {
   return el("div", { class: "row top" }, el("div", { class: "wide" }, words), cards);
 };
-const nameOf = (node) => code(shownAs(node).path ?? node.label); // a hidden node goes by its fold
+const nameOf = (node) => {
+  const shown = shownAs(node);
+  return [code(node.label), shown !== node && [" in ", code(shown.label)]];
+};
 const isSingle = (item) => sizeOf(item.nodes[0].shape) === 1;
 
 function firstFew(things, draw) {
@@ -36,13 +39,13 @@ function formulaOf({ label, op, inputs }) {
 }
 
 function foldButton({ parent }) {
-  return parent !== whole && button({ click: () => toggle(parent) }, `Fold ${parent.path}`);
+  return parent !== whole && button({ click: () => toggle(parent) }, `Fold ${parent.label}`);
 }
 
-function madeAt({ line }) {
+function madeAt({ line }, id = "line") {
   if (!line) return false;
   const [before, made, after] = line.parts;
-  const text = made !== "" && el("pre", { id: "line" }, before, el("mark", {}, made), after);
+  const text = made !== "" && el("pre", { id }, before, el("mark", {}, made), after);
   return [hint("Made at ", line.where), text];
 }
 
@@ -128,7 +131,12 @@ function nodePanel(node) {
     madeAt(node),
   ];
   const value = node.value !== null && card(node.value, "value of ", code(node.label));
-  return [beside(about, value), arriving(node, "1. The gradient that arrives"), leaving(node)];
+  return [
+    beside(about, value),
+    nodes[data.faultyValue?.node] === node && faultNote(data.faultyValue),
+    arriving(node, "1. The gradient that arrives"),
+    leaving(node),
+  ];
 }
 
 function foldPanel(fold) {
@@ -142,45 +150,70 @@ function foldPanel(fold) {
     return things.length > 0 && part(kind, title, row(firstFew(things, draw)));
   };
   return [
-    el("h2", {}, fold.path),
+    el("h2", {}, fold.label),
     hint(`${fold.type}, folded. It holds ${fold.nodes.length} of the graph’s nodes.`),
     button({ class: "primary", click: () => toggle(fold) }, "Open it"),
     foldButton(fold),
     madeAt(fold.nodes[0]),
-    arriving(fold.nodes[0], "The gradient of its output"),
+    firstFew(fold.outputs, (node) => {
+      const which = fold.outputs.length > 1 && [" ", code(node.label)];
+      return arriving(node, ["The gradient of its output", which]);
+    }),
     cards("leaving", "What its inputs receive, once for each use", outward, received),
     cards("weights", "The gradients of its weights", weights, weightCard),
   ];
 }
 
-// The first NaN or infinity, among the values and among the gradients
+// Where a NaN or an infinity began, among the values and among the gradients
 
-/** An infinity counts only if it reaches the result, since a mask's −∞ does no harm. */
-function firstFaultyValue(faultOf) {
-  const nan = nodes.findLast((node) => faultOf(node.value) === "NaN");
-  if (nan || !faultOf(nodes[0].value)) return nan;
-  let first = nodes[0];
-  for (let node = first; node; node = node.edges.find((x) => faultOf(x.source.value))?.source) {
-    first = node;
-  }
-  return first;
+const constantName = ({ name }) => (name ? code(name) : "a constant");
+
+function inConstant(constant, fault) {
+  const { name, op } = constant;
+  if (op)
+    return [`The ${fault} began earlier, when `, code(op), " made ", constantName(constant), ". "];
+  return [name ? ["Its input ", code(name)] : "A constant", ` already has ${fault}. `];
+}
+
+function faultNote({ fault, outcome, constant }) {
+  const harm =
+    fault === outcome
+      ? `This ${fault} reaches the loss.`
+      : `The ${outcome} comes from this ${fault}.`;
+  const warning = el(
+    "p",
+    { class: "fault" },
+    "⚠ ",
+    constant ? inConstant(constant, fault) : "",
+    harm,
+  );
+  return el("div", { id: "cause" }, warning, madeAt(constant ?? {}, "cause-line"));
+}
+
+function valueAlarm({ node, fault, outcome, constant }) {
+  const name = code(nodes[node].label);
+  const culprit = constant ? [constantName(constant), ", which leads to ", name] : name;
+  if (fault !== outcome) return [`The ${outcome} comes from the ${fault} in `, culprit];
+  const which = data.recorded ? "The first value" : "Perhaps not the first, but a value";
+  return [`${which} with ${fault} is `, culprit];
+}
+
+function gradientAlarm({ node, fault }) {
+  return [`The first gradient with ${fault} is at `, code(nodes[node].label)];
 }
 
 function firstFaults() {
-  const faultOf = (index) => data.arrays[index]?.fault;
-  const inGradients = (node) =>
-    [node.grad, ...node.edges.map((x) => x.share)].map(faultOf).find(Boolean);
-  const [value, gradient] = [firstFaultyValue(faultOf), nodes.find(inGradients)];
-  const which = data.recorded ? "The first value" : "Perhaps not the first, but a value";
+  const { faultyValue: value, faultyGradient: gradient } = data;
   return [
-    value && { node: value, text: `${which} with ${faultOf(value.value)} is` },
-    gradient && { node: gradient, text: `The first gradient with ${inGradients(gradient)} is at` },
+    value && { node: nodes[value.node], words: valueAlarm(value) },
+    gradient && { node: nodes[gradient.node], words: gradientAlarm(gradient) },
   ].filter(Boolean);
 }
 
 // Moving about
 
 function detailOf(item) {
+  if (item.outputs?.length > 1) return `${item.outputs.length} outputs`;
   const node = item.nodes[0];
   const { numbers, norm } = data.arrays[node.grad];
   if (item.step > now.step) {
@@ -270,10 +303,8 @@ const move = (steps) => goTo(stops.indexOf(now) + steps);
 
 link();
 const faults = firstFaults();
-for (const { node, text } of faults) {
-  byId("faults").append(
-    button({ click: () => goInto(node) }, `⚠ ${text} `, code(node.label), ". Go there"),
-  );
+for (const { node, words } of faults) {
+  byId("faults").append(button({ click: () => goInto(node) }, "⚠ ", words, ". Go there"));
 }
 byId("lacking").hidden = data.recorded;
 byId("folding").hidden = folds.length === 1;

@@ -33,6 +33,8 @@ function link() {
   for (const fold of folds) {
     fold.step = fold.nodes[0].step;
     fold.order = fold.nodes[0].order;
+    const isOutside = ({ user }) => !foldsAround(user).includes(fold);
+    fold.outputs = fold.nodes.filter(({ uses }) => !uses.length || uses.some(isOutside));
   }
   for (const fold of folds) fold.children.sort((a, b) => a.order - b.order);
 }
@@ -44,7 +46,7 @@ const shownIn = (fold) => fold.children.flatMap((item) => (item.open ? shownIn(i
 
 /** Its name, less the path of the module that it is drawn inside. */
 function shortName(item) {
-  const [name, prefix] = [item.label ?? item.path, `${item.parent.path}.`];
+  const [name, prefix] = [item.label, `${item.parent.path}.`];
   return name.startsWith(prefix) ? name.slice(prefix.length) : name;
 }
 
@@ -157,7 +159,7 @@ function drawBox(item, onClick) {
   item.box = svg(
     "g",
     { transform: `translate(${item.x} ${item.y})`, click: () => onClick(item) },
-    svg("title", {}, item.label ?? `${item.path}: click twice to open it`),
+    svg("title", {}, item.label, "children" in item && ": click twice to open it"),
     "children" in item && svg("rect", { ...outline, transform: "translate(3 -3)" }),
     svg("rect", outline),
     svg("text", { y: 19 }, item.children ? "⊞ " : "", clipped(shortName(item), 15)),
