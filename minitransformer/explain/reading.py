@@ -26,6 +26,9 @@ KINDS = {
 }
 MOST_TOKENS = 64  # a side; past that, the labels cannot be read
 LONGEST_TEXT = 256 * MOST_TOKENS  # characters; a longer text is refused before it is tokenised
+AS_A_PAIR = "a Transformer takes its ids as one pair, as in explore(model, (source, target))"
+AS_A_FUNCTION = "labels must be a function from one id to its text"
+DECODING = "with a tokenizer, write labels=lambda i: tokenizer.decode([i])"
 
 
 @dataclass
@@ -54,8 +57,11 @@ def model_and_reading(subject: Any, given: Any, labels: Any = None) -> tuple[Any
     if not isinstance(subject, LanguageModel | Transformer):
         wanted = "a Transformer, a LanguageModel, or what mt.load returns"
         raise InputError(f"give {wanted}, not {type(subject).__name__}")
-    if given is None or not (labels is None or callable(labels)):
+    if given is None:
         raise InputError("give the model its ids, and as labels a function from an id to text")
+    if not (labels is None or callable(labels)):
+        pair = f"{AS_A_PAIR}; " if isinstance(subject, Transformer) else ""
+        raise InputError(f"{pair}{AS_A_FUNCTION}, not {type(labels).__name__}; {DECODING}")
     return subject, reading_of_ids(subject, given, labels)
 
 
@@ -75,11 +81,15 @@ def reading_of_ids(model: Any, ids: Any, text_of: Any = None) -> Reading:
     sides = ["source", "read"] if isinstance(model, Transformer) else ["read"]
     given = [ids] if len(sides) == 1 else ids
     if not isinstance(given, list | tuple) or len(given) != len(sides):
-        raise InputError("a Transformer takes its ids as (source, target)")
+        raise InputError(AS_A_PAIR)
     rows = [as_ids(x[0] if np.shape(raw(x))[:-1] == (1,) else x, "a text") for x in given]
 
     def label(token: int) -> str:
-        return spelt(str(text_of(token) if text_of else token))
+        try:
+            return spelt(str(text_of(token) if text_of else token))
+        except Exception as error:
+            cause = f"labels({token}) raised {error!r}"
+            raise InputError(f"{AS_A_FUNCTION}, but {cause}; {DECODING}") from error
 
     limit = model.config.max_positions
     labels = {side: [*map(label, drawable(x, limit))] for side, x in zip(sides, rows, strict=True)}

@@ -17,6 +17,10 @@ def numbers(tab, selector):
     return [number(x) for x in texts(tab, selector)]
 
 
+def deep_model(layers):
+    return mt.LanguageModel(mt.Config(vocab_size=9, **SMALL | {"decoder_layers": layers}))
+
+
 def characters(text, kind=mt.LanguageModel):
     tokenizer = Characters.learn(text)
     config = mt.Config(vocab_size=tokenizer.size, **SMALL)
@@ -156,7 +160,7 @@ def test_a_translator_marks_what_it_lacks_and_follows_a_source_token(visit, star
 
 @pytest.mark.parametrize("width", [1200, 390])
 def test_in_a_deep_model_the_chosen_head_and_its_map_stay_in_view(visit, width):
-    model = mt.LanguageModel(mt.Config(vocab_size=9, **SMALL | {"decoder_layers": 30}))
+    model = deep_model(30)
     tab = visit(explain.explore(model, np.array([[1, 2, 3]]), "abcdefghi".__getitem__), width)
     tab.keyboard.press("PageDown")
     tab.wait_for_function("scrollY > 0")
@@ -185,3 +189,82 @@ def test_hebrew_reads_from_the_right(visit):
     first, *_, last = (x.bounding_box()["x"] for x in tab.locator("#outputs button").all())
     tab.keyboard.press("ArrowRight")
     assert first > last and texts(tab, '#outputs [aria-pressed="true"]') == [text[2]]
+
+
+def test_attention_follows_the_last_token_chosen_on_the_same_head(visit):
+    tab = visit(explain.explore(small_model(), ([5, 6, 2], [1, 7, 8])))
+    tab.locator("#heads button").nth(3).click()
+    head = tab.inner_text("#head-name")
+    for row, token, kind in [("sources", "6", "encoder self"), ("outputs", "7", "to the source")]:
+        tab.locator(f"#{row} button").nth(1).click()
+        assert tab.inner_text("#keys-about") == f"{token} looks at:"
+        assert kind in tab.inner_text('#kinds [aria-pressed="true"]')
+        assert tab.inner_text("#head-name") == head != "Layer 1, head 1"
+
+
+# For each place where a token shows, its characters from left to right.
+AS_DRAWN = """(places, token) => places.filter(x => x.textContent.startsWith(token)).map(place => {
+    const walk = document.createTreeWalker(place, NodeFilter.SHOW_TEXT), drawn = [];
+    while (walk.nextNode()) [...walk.currentNode.data].forEach((c, i) => {
+        const range = new Range();
+        range.setStart(walk.currentNode, i);
+        range.setEnd(walk.currentNode, i + 1);
+        drawn.push([range.getBoundingClientRect().x, c]);
+    });
+    return drawn.slice(0, token.length).sort((a, b) => a[0] - b[0]).map(x => x[1]).join("");
+})"""
+
+
+def test_among_hebrew_a_token_looks_the_same_everywhere_and_the_lens_keeps_its_names(visit):
+    words = ["\n", " של", " the", "ם\n", *"אבגדה"]
+    tab = visit(explain.explore(deep_model(2), [0, 1, 2, 3, *[4] * 30], words.__getitem__), 700)
+    places = tab.locator(".token, th, .rows .tick")
+    for token, drawn in {"\\n": "\\n", "␣של": "לש␣", "␣the": "␣the", "ם\\n": "\\nם"}.items():
+        assert set(places.evaluate_all(AS_DRAWN, token)) == {drawn}
+    assert tab.evaluate("document.getElementById('lens').parentElement.scrollLeft") < 0
+    assert is_in_view(tab, '#lens th:text("Layer 2")')
+
+
+def test_neither_a_double_click_nor_the_header_loses_what_was_chosen(visit):
+    tab = visit(explain.explore(deep_model(30), [1, 2, 3]), height=600)
+    head = tab.locator("#heads button").nth(2)
+    head.evaluate("x => x.scrollIntoView({block: 'end'})")
+    box = head.bounding_box()
+    tab.mouse.dblclick(box["x"] + 9, box["y"] + box["height"] / 2)
+    assert head.bounding_box()["y"] < box["y"] - box["height"]  # the page moved under the pointer
+    assert tab.inner_text("#head-name") == "Layer 2, head 1"
+
+    tab.keyboard.press("Shift+Tab")
+    assert is_in_view(tab, "#lens :focus")
+    for _ in range(25):
+        tab.keyboard.press("ArrowUp")
+    assert is_in_view(tab, "#lens :focus")
+
+
+def test_a_long_text_on_a_phone_leaves_room_and_its_map_has_labels_and_takes_a_tap(visit):
+    page = explain.explore(deep_model(4), [i % 9 for i in range(63)], " word{}".format)
+    tab = visit(page, width=390, height=844, has_touch=True)
+    assert tab.locator("header").bounding_box()["height"] < 844 / 4 and fits_its_width(tab)
+    assert "Scroll for more" in tab.inner_text("header")
+    assert tab.locator("#every-head").evaluate("x => x.scrollHeight <= x.clientHeight")
+    assert tab.is_hidden("#every-head + .more")
+
+    assert len(texts(tab, ".rows bdi")) == len(texts(tab, ".columns bdi")) == 21
+    tab.locator("#map").scroll_into_view_if_needed()
+    label, chart = (
+        tab.locator(".rows bdi").nth(10).bounding_box(),
+        tab.locator("#map").bounding_box(),
+    )
+    tab.touchscreen.tap(chart["x"] + 20, label["y"] + label["height"] / 2)
+    assert tab.locator("#outputs button").nth(30).get_attribute("aria-pressed") == "true"
+
+
+def test_a_slip_in_the_arguments_is_told_what_to_write():
+    loaded = characters("abc")
+    for arguments, advice in [
+        ((loaded.model, [0, 1], loaded.tokenizer.decode), r"lambda i: tokenizer.decode\(\[i\]\)"),
+        ((loaded.model, [0, 1], loaded.tokenizer), "a function from one id.*not Characters"),
+        ((small_model(), [5, 6], [1, 7]), r"explore\(model, \(source, target\)\)"),
+    ]:
+        with pytest.raises(mt.InputError, match=advice):
+            explain.explore(*arguments)

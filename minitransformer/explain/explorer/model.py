@@ -22,6 +22,7 @@ from ..tracing import size_of
 from .arrays import encoded
 
 LIKELIEST = 5  # tokens at each position
+SPELLINGS = re.compile(r"⟨.*?⟩( of )?|\\(x..|.)")  # whose letters are not the text's
 
 
 def record(model: Any, reading: Reading, name: str = "") -> dict[str, Any]:
@@ -32,7 +33,7 @@ def record(model: Any, reading: Reading, name: str = "") -> dict[str, Any]:
 
     shown, size = reading.label, sum(x.size for x in model.parameters())
     about = f"{type(model).__name__}, {size:,} parameters"
-    texts = {side: re.sub("⟨.*?⟩( of )?", "", "".join(x)) for side, x in reading.labels.items()}
+    texts = {side: SPELLINGS.sub("", "".join(x)) for side, x in reading.labels.items()}
     return {
         "model": f"{printable(name)} ({about})" if name else about,
         "tokens": reading.labels,

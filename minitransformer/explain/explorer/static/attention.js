@@ -3,19 +3,27 @@
 const { tokens } = data; // the labels of what is "read", and a translator's "source" and "written"
 const outputSide = tokens.written ? "written" : "read";
 const chosen = { position: tokens.written ? 0 : tokens.read.length - 1, source: 0 };
-const looking = { kind: data.attention[0], layer: 0, head: 0 };
+const looking = { kind: data.attention[0], layer: 0, head: 0, lastFor: {} };
+const ESCAPE = /(⟨.*?⟩|\\x..|\\.)/; // as labels.py spells what would not show
+const TICK = 11; // pixels that a label on an axis needs
 
 const direction = (side) => (data.leftward[side] ? "rtl" : "ltr");
 const percent = (p) => `${(100 * p).toFixed(1)}%`;
 
+/** A token's text, which looks the same wherever it is. An escape always reads from the left. */
+function spelt(token) {
+  const parts = token.split(ESCAPE).map((x, i) => (i % 2 ? el("span", { dir: "ltr" }, x) : x));
+  return el("bdi", {}, parts);
+}
+
 /** A token that is lit to this strength, with a number under it. */
 function litToken(token, strength, number, isHidden = false) {
   const look = { class: isHidden ? "token hidden" : "token", style: tint(strength) };
-  return el("span", look, token, el("small", {}, number));
+  return el("span", look, spelt(token), el("small", {}, number));
 }
 
 function tokenButtons(side, listeners) {
-  return tokens[side].map((token, i) => button({ class: "token", ...listeners(i) }, token));
+  return tokens[side].map((token, i) => button({ class: "token", ...listeners(i) }, spelt(token)));
 }
 
 /** Marks one of a group of buttons, and makes it the group's only stop for the Tab key. */
@@ -42,11 +50,18 @@ function mapOf(head, label) {
   return heatMap(weightsOf(head).map(Math.sqrt), tokens[looking.kind.sides[1]].length, label);
 }
 
-const queryName = () => (looking.kind.sides[0] === "source" ? "source" : "position");
+const queryName = (kind = looking.kind) => (kind.sides[0] === "source" ? "source" : "position");
+
+/** Turns to a kind of attention that has a row for the chosen "source" or "position". */
+function follow(name, choose) {
+  const fitting = data.attention.find((kind) => queryName(kind) === name);
+  const kind = looking.lastFor[name] ?? fitting;
+  if (kind && kind !== looking.kind) showKind(kind, choose);
+}
 
 function showKind(kind, choose) {
-  const [layer, head] = kind === looking.kind ? [looking.layer, looking.head] : [0, 0];
   looking.kind = kind;
+  looking.lastFor[queryName()] = kind;
   const most = Math.max(...kind.layers.map((layer) => layer.heads.length));
   const rows = kind.layers.map(({ name, heads }, layer) => {
     const cells = heads.map((weights, head) => {
@@ -56,8 +71,7 @@ function showKind(kind, choose) {
     return el("tr", {}, el("th", { scope: "row" }, name), cells);
   });
   const numbers = Array.from({ length: most }, (_, head) => el("th", {}, String(head + 1)));
-  const room = byId("heads").parentElement.clientWidth - 70;
-  byId("heads").style.setProperty("--size", `${Math.max(24, Math.min(96, room / most - 4))}px`);
+  byId("heads").style.setProperty("--size", `${sizeOfHeads(kind.layers.length, most)}px`);
   fill("heads", el("tr", {}, el("th", { scope: "row" }, "Head"), numbers), rows);
 
   const pointAt = (i) => ({
@@ -71,7 +85,22 @@ function showKind(kind, choose) {
     .forEach((each, i) => {
       each.ariaPressed = data.attention[i] === kind;
     });
-  showHead(layer, head);
+  byId("chart").onclick = (event) => {
+    if (event.target.matches("canvas")) choose({ [queryName()]: rowAt(event) });
+  };
+  showHead(looking.layer, looking.head);
+}
+
+/** As large as lets them all show at once, within limits. */
+function sizeOfHeads(rows, columns) {
+  const pane = byId("every-head");
+  const width = pane.clientWidth - 70;
+  const height = Number.parseFloat(getComputedStyle(pane).maxHeight) - 26;
+  return Math.max(24, Math.min(96, width / columns - 4, height / rows - 4));
+}
+
+function rowAt({ offsetY, target: map }) {
+  return clamped(Math.floor((offsetY / map.clientHeight) * map.height), map.height);
 }
 
 function showHead(layer, head) {
@@ -87,9 +116,7 @@ function showHead(layer, head) {
   const map = mapOf(heads[looking.head], "The chosen head’s attention");
   const side = Math.min(24, 280 / Math.max(map.width, map.height));
   map.style.width = `${side * map.width}px`;
-  map.onpointermove = (event) => {
-    lightKeys(clamped(Math.floor(event.offsetY / side), tokens[sides[0]].length));
-  };
+  map.onpointermove = (event) => lightKeys(rowAt(event));
   fill(
     "chart",
     el("span"),
@@ -100,20 +127,28 @@ function showHead(layer, head) {
   lightKeys();
 }
 
-/** Its title and, where each has room, its tokens. */
+/** Its title and its tokens. Where they do not all fit, it has every second or third. */
 function axis(kind, side, size, title) {
-  const labels = size >= 11 && tokens[side].map((token) => el("bdi", {}, token));
+  const stride = Math.ceil(TICK / size);
+  const labels = tokens[side].map((token, i) => {
+    return el("div", { class: "tick" }, i % stride === 0 && spelt(token));
+  });
   const ticks = el("div", { class: "ticks", style: `--size: ${size}px` }, labels);
   return el("div", { class: kind }, el("span", { class: "hint" }, title), ticks);
 }
 
-/** Scrolls the page, as little as it can, to have both the head and its map in view. */
+/** Scrolls the page, as little as it can, to have these in view below the header. */
+function bringIntoView(...elements) {
+  const boxes = elements.map((element) => element.getBoundingClientRect());
+  const header = document.querySelector("header").getBoundingClientRect();
+  const above = Math.min(...boxes.map((box) => box.top)) - header.bottom - 4;
+  const below = Math.max(...boxes.map((box) => box.bottom)) - innerHeight + 4;
+  scrollBy(0, Math.min(above, Math.max(0, below)));
+}
+
 function goToHead(layer, head) {
   showHead(layer, head);
-  const { top, bottom } = byId("every-head").getBoundingClientRect();
-  const hidden = Math.max(bottom, byId("chart").getBoundingClientRect().bottom) - innerHeight;
-  const covered = top - document.querySelector("header").getBoundingClientRect().bottom;
-  scrollBy(0, Math.min(covered, Math.max(0, hidden)));
+  bringIntoView(byId("every-head"), byId("chart"));
 }
 
 function lightKeys(query = chosen[queryName()]) {
@@ -124,7 +159,7 @@ function lightKeys(query = chosen[queryName()]) {
     looking.kind.sides[0] === "written"
       ? ["To write ", ", the head looks at:"]
       : ["", " looks at:"];
-  fill("keys-about", who[0], code(queries[query]), who[1]);
+  fill("keys-about", who[0], code(spelt(queries[query])), who[1]);
   fill(
     "keys",
     weights.map((x, i) => litToken(keys[i], Math.sqrt(x), x.toFixed(2), isHidden(i))),

@@ -80,6 +80,22 @@ function onKeys(target, actions) {
   });
 }
 
+/** A click may scroll its target away, so the second of a double click goes where the first did. */
+function keepDoubleClicksTogether() {
+  let first = null;
+  const redirect = (event) => {
+    if (event.detail === 1) first = event.target;
+    if (event.detail < 2 || !first || event.target === first) return;
+    event.preventDefault();
+    event.stopPropagation();
+    if (event.type === "click" && first.isConnected) {
+      first.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+    }
+  };
+  for (const type of ["mousedown", "click"]) addEventListener(type, redirect, { capture: true });
+}
+keepDoubleClicksTogether();
+
 const clamped = (i, length) => Math.max(0, Math.min(length - 1, i));
 
 /** Scrolls one pane alone. scrollIntoView would also move a notebook around this page. */

@@ -11,17 +11,10 @@ function tokenRow(name, side, id, chips) {
   return el("div", { class: "tokens", id, dir: direction(side) }, label, chips);
 }
 
-/** Only the encoder's self-attention has a row for a token of the source. */
-function chooseSource(source) {
-  const encoder = data.attention.find((kind) => kind.sides[0] === "source");
-  if (encoder && encoder !== looking.kind) showKind(encoder, choose);
-  choose({ source });
-}
-
 function drawTokens() {
   const outputs = tokenButtons(outputSide, (position) => ({ click: () => choose({ position }) }));
   const sources =
-    tokens.source && tokenButtons("source", (i) => ({ click: () => chooseSource(i) }));
+    tokens.source && tokenButtons("source", (source) => ({ click: () => choose({ source }) }));
   fill(
     "tokens",
     sources ? tokenRow("Source", "source", "sources", sources) : false,
@@ -31,11 +24,12 @@ function drawTokens() {
 }
 
 function drawLens() {
-  const heads = tokens.read.map((token) => el("th", {}, code(token)));
+  const heads = tokens.read.map((token) => el("th", {}, code(spelt(token))));
   const rows = layers.map((positions, layer) => {
     const cells = positions.map(([[token, p]], position) => {
       const look = { class: "token", style: tint(p), title: percent(p) };
-      return el("td", {}, button({ ...look, click: () => choose({ position, layer }) }, token));
+      const click = () => choose({ position, layer });
+      return el("td", {}, button({ ...look, click }, spelt(token)));
     });
     return el("tr", {}, el("th", { scope: "row" }, `Layer ${layer + 1}`), cells);
   });
@@ -46,9 +40,9 @@ function drawLens() {
 function showNext() {
   const { position, layer } = chosen;
   const who = layer === layers.length - 1 ? "the model expects:" : `layer ${layer + 1} would say:`;
-  fill("next-about", "After ", code(tokens.read[position]), `, ${who}`);
+  fill("next-about", "After ", code(spelt(tokens.read[position])), `, ${who}`);
   const bars = layers[layer][position].map(([token, p]) => [
-    el("span", { class: "token" }, token),
+    el("span", { class: "token" }, spelt(token)),
     el("div", { class: "bar", style: `width: ${percent(p)}` }),
     code(percent(p)),
   ]);
@@ -69,7 +63,7 @@ function showGradient() {
     });
     return tokenRow(SIDE_NAMES[side], side, `gradient-${side}`, chips);
   });
-  const output = code(data.chosen[position]);
+  const output = code(spelt(data.chosen[position]));
   const how = "Each number is the norm of the gradient of its log-probability, with respect to";
   fill(
     "gradient-about",
@@ -84,11 +78,29 @@ function choose(change) {
   chosen.position = clamped(chosen.position, length);
   chosen.layer = clamped(chosen.layer, layers.length);
   chosen.source = clamped(chosen.source, tokens.source?.length ?? 1);
-  reveal(byId("tokens"), press("outputs", chosen.position));
-  if (tokens.source) press("sources", chosen.source);
+  const output = press("outputs", chosen.position);
+  const source = tokens.source && press("sources", chosen.source);
+  reveal(byId("tokens"), "source" in change ? source : output);
+  if ("source" in change) follow("source", choose);
+  if ("position" in change) follow("position", choose);
   showNext();
   if (!byId("attention").hidden) lightKeys();
   if (!byId("gradient").hidden) showGradient();
+}
+
+/** A phone hides its scroll bars, so a note under a pane says when it has more to show. */
+function noteScrolling(pane) {
+  const note = el("p", { class: "hint more" });
+  pane.after(note);
+  const update = () => {
+    const down = pane.scrollHeight > pane.clientHeight + 1 ? "↕" : "";
+    const sideways = pane.scrollWidth > pane.clientWidth + 1 ? "↔" : "";
+    note.textContent = `${down}${sideways} Scroll for more`;
+    note.hidden = !down && !sideways;
+  };
+  const observer = new ResizeObserver(() => requestAnimationFrame(update));
+  for (const element of [pane, ...pane.children]) observer.observe(element);
+  update();
 }
 
 byId("attention").hidden = !data.attention.length;
@@ -108,11 +120,16 @@ onKeys(
 if (tokens.source) {
   onKeys(
     byId("sources"),
-    across("source", (step) => chooseSource(chosen.source + step)),
+    across("source", (step) => choose({ source: chosen.source + step })),
   );
 }
 onKeys(byId("lens"), {
   ArrowUp: () => choose({ layer: chosen.layer - 1 }),
   ArrowDown: () => choose({ layer: chosen.layer + 1 }),
 });
+// The browser does not know that the header covers a part of the page.
+document.querySelector("main").addEventListener("focusin", ({ target }) => {
+  if (target.matches(":focus-visible")) queueMicrotask(() => bringIntoView(target));
+});
+document.querySelectorAll("#tokens, .scrolls").forEach(noteScrolling);
 choose({});
