@@ -173,15 +173,6 @@ def test_index_add_adds_once_for_each_repeat(plain_device):
     assert_close(mt.index_add(leaf([[0.0, 0]], plain_device), (0, [1, 1]), 2), [[0, 4]])
 
 
-def test_children_and_apply_go_in_torchs_order():
-    found = []
-    for library in (nn, torch.nn):
-        model = library.Sequential(library.Sequential(library.Linear(1, 1)), library.Tanh())
-        found.append(names := [type(x).__name__ for x in model.children()])
-        assert model.apply(lambda x, names=names: names.append(type(x).__name__)) is model
-    assert found[0] == found[1]
-
-
 def test_a_hint_gives_what_torch_gives():
     with pytest.raises(AttributeError, match=r"optimizer\.lr"):
         _ = optim.SGD(nn.Linear(1, 1).parameters(), 0.1).param_groups

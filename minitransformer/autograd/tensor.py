@@ -1,4 +1,4 @@
-"""Tensor joins the two halves: `apply` runs a rule, and records a Node for its result."""
+"""Tensor joins the rules to the graph: `apply` runs a rule, and records a Node for its result."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minitransformer as mt
+from minitransformer.support import slots
+from minitransformer.support.modes import temporarily
 
 from ..helpers import assert_close, leaf, padded_ids, small_model
 
@@ -139,3 +141,10 @@ def test_a_graph_that_is_freed_in_the_middle_of_a_walk_is_refused():
     with pytest.raises(RuntimeError, match=r"already ran through this graph \(at multiply\)"):
         loss.backward()
     assert x.grad == 6  # from the walk that finished
+
+
+def test_backward_shows_its_root_to_an_inspector_first():
+    x, seen = leaf(2.0), []
+    with temporarily(slots.inspector, lambda root: seen.append((root, x.grad))):
+        (y := x * x).backward()
+    assert len(seen) == 1 and seen[0][0] in (y, y.node) and seen[0][1] is None

@@ -31,14 +31,9 @@ SWAPS |= {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.In: ast.NotIn}
 ABOUT_AN_ARRAY = "shape", "ndim", "dtype"
 # These change no gradient. Each is the start of a mutant's name, with the reason.
 HARMLESS = {
-    "backward: grad if grad.dtype == node.dtype else grad.astype(node.dtype) -> grad.as": "a copy",
     "for_parent: summed if": "a copy",
     "scatter_add: False": "a copy",
-    "for_parent: unbroadcast(widen(grad), parent.shape) if": "only a wrong shape gets the other",
-    "for_parent: grad ->": "likewise",
     "newest_first: parent.number > since": "no node has the number `since`",
-    "pull: True": "the lengths were just checked",
-    "pull: grad": "only find_nan reads it",
     "unbroadcast: grad.ndim > len(shape)": "a sum over no axis",
     "unbroadcast: grad.sum(axis=stretched, keepdims=True) if": "likewise",
     "zero_unless: x * keep if is_safe else np.where(keep, x, 0) -> np.where": "it is only slower",

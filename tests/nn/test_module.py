@@ -126,3 +126,15 @@ def test_a_buffer_needs_a_new_plain_name(name):
     with pytest.raises(mt.InputError, match=f"a new name with no dot in it, not {name!r}"):
         layer.register_buffer(name, [0.0])
     assert list(layer.state_dict()) == ["weight", "bias"]
+
+
+def test_children_and_apply_go_in_torchs_order():
+    found = []
+    for library in (nn, torch.nn):
+        model = library.Sequential(library.Sequential(library.Linear(1, 1)), library.Tanh())
+        found.append(names := [type(x).__name__ for x in model.children()])
+        assert model.apply(lambda x, names=names: names.append(type(x).__name__)) is model
+    assert found[0] == found[1]
+    model = nn.Sequential(shared := nn.Tanh(), shared)
+    model.apply((seen := []).append)
+    assert seen == [shared, model] and model.children() == [shared]
