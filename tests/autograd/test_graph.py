@@ -147,4 +147,4 @@ def test_backward_shows_its_root_to_an_inspector_first():
     x, seen = leaf(2.0), []
     with temporarily(slots.inspector, lambda root: seen.append((root, x.grad))):
         (y := x * x).backward()
-    assert len(seen) == 1 and seen[0][0] in (y, y.node) and seen[0][1] is None
+    assert len(seen) == 1 and seen[0][0] is y.node and seen[0][1] is None

@@ -61,9 +61,8 @@ def gemm(
     scalars: tuple[int, int],
     compute: int,
     addresses: list[Any],
-    bias: int = 0,
 ) -> int:
-    """One product for each triple in `addresses`, which locates A, B and C. `bias` is a column."""
+    """One product for each triple in `addresses`, which locates A, B and C."""
     if not set(kinds) <= set(DTYPES):
         return NOT_SUPPORTED
     m, n, k = sizes
@@ -71,14 +70,13 @@ def gemm(
     layouts = [Layout(kinds[i], *shapes[i], leading[i]) for i in range(3)]
     if not all(layout.is_valid for layout in layouts):
         return INVALID_VALUE
-    alpha, beta = (host_array(x, sum_dtype(kinds[2])).copy() for x in scalars)
+    alpha, beta = (host_array(x, sum_dtype(kinds[2])) for x in scalars)
 
     def work() -> None:
         for triple in addresses:
             a, b, c = map(Layout.at, layouts, triple)
             a, b = a.T if flip_a else a, b.T if flip_b else b
-            total = multiply_add(a, b, c, alpha, beta, compute)
-            c[...] = total + device_array(bias, c.dtype, (m, 1)) if bias else total
+            c[...] = multiply_add(a, b, c, alpha, beta, compute)
 
     return EXECUTION_FAILED if submit("products", work) else SUCCESS
 

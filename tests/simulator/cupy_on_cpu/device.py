@@ -17,7 +17,7 @@ from .compiler import NATIVE, build
 DEFAULTS = {"gpus": 1, "arch": 80, "megabytes": 8192, "backward": 0}
 COUNTS = (
     *("launches", "float64", "products", "cub", "uploads", "downloads", "copies", "memsets"),
-    *("waits", "mallocs", "replays"),
+    *("waits", "mallocs"),
 )
 ILLEGAL_ADDRESS = 700
 
@@ -42,7 +42,6 @@ def device() -> ctypes.CDLL:
     source = "\n".join(path.read_text("utf-8") for path in sorted(NATIVE.glob("*.cpp")))
     library = build(source, "c++", "-O2", "-std=c++20", "-Wl,-soname,libcuda.so.1")
     library.reserve_arena.restype = library.redirect.restype = ctypes.c_bool
-    library.is_capturing.restype = ctypes.c_bool
     library.gpu_holding.argtypes = c_void_p, ctypes.c_size_t
     library.redirect.argtypes = c_void_p, c_void_p
     if not library.reserve_arena():
@@ -98,20 +97,13 @@ def callback(function: Callable[..., int | None], *types: Any) -> Any:
 
 
 def submit(count: str, work: Callable[[], None]) -> int:
-    """Count a library's call, and do its work or add it to a graph. Returns a status."""
+    """Count a library's call and do its work. Returns a status."""
     numbers = Counts.in_dll(device(), "counts")
     setattr(numbers, count, getattr(numbers, count) + 1)
-
-    def run() -> int:
-        try:
-            with sys.modules["numpy"].errstate(all="ignore"):  # a GPU never warns
-                work()
-        except IllegalAddress as error:
-            print(f"cupy-on-cpu: {error}", file=sys.stderr)
-            return ILLEGAL_ADDRESS
-        return 0
-
-    if not device().is_capturing():
-        return run()
-    device().capture(callback(run))
+    try:
+        with sys.modules["numpy"].errstate(all="ignore"):  # a GPU never warns
+            work()
+    except IllegalAddress as error:
+        print(f"cupy-on-cpu: {error}", file=sys.stderr)
+        return ILLEGAL_ADDRESS
     return 0

@@ -25,11 +25,8 @@ def uses_bindings() -> bool:
 
 class CupyLoader(SourceFileLoader):
     def exec_module(self, module: Any) -> None:
-        from . import linking
-
         super().exec_module(module)
         hand_over_ptx()
-        linking.provide_cublas_lt(module.cuda.driver.get_build_version() // 1000)
         importlib.import_module(CUBLAS)  # before CuPy goes looking for the real library
         if os.environ.get("CUPY_ON_CPU_STRICT"):
             module.cuda.set_allocator(None)

@@ -7,7 +7,7 @@ import re
 import subprocess
 from typing import Any
 
-from . import cub, cublas, cublas_lt
+from . import cub, cublas
 from .compiler import build
 from .device import address_of, device
 from .pointers import for_c
@@ -74,11 +74,6 @@ def provide_cublas(binding: str) -> None:
     versions = dict(re.findall(r"(cublas\w+)@libcublas\.so\.(\d+)", table))
     functions = dict.fromkeys(versions, for_c(cublas.not_supported)) | cublas_functions()
     provide("cublas", int(versions["cublasGemmEx"]), functions)
-
-
-def provide_cublas_lt(version: int) -> None:
-    functions = {name: for_c(function) for name, function in cublas_lt.FUNCTIONS.items()}
-    provide("cublasLt", version, functions | {"cublasLtCreate": device().create_handle})
 
 
 def patch_bindings() -> None:

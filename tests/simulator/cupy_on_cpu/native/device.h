@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -30,7 +29,6 @@ enum Status {
   NOT_FOUND = 500,
   ILLEGAL_ADDRESS = 700,
   LAUNCH_OUT_OF_RESOURCES = 701,
-  UNSUPPORTED_IN_CAPTURE = 900,
 };
 
 // device.py has the same fields, in the same order.
@@ -39,7 +37,7 @@ struct Settings {
 };
 struct Counts {
   long launches, float64, products, cub, uploads, downloads, copies, memsets;
-  long waits, mallocs, replays;
+  long waits, mallocs;
 };
 
 extern "C" {
@@ -53,13 +51,3 @@ struct Function {
 };
 
 static thread_local int current_gpu;
-
-typedef std::vector<std::function<int()>> Graph;
-static thread_local Graph* capturing;
-
-// Does the work now, or adds it to the graph that is being captured.
-static int submit(std::function<int()> work) {
-  if (!capturing) return work();
-  capturing->push_back(work);
-  return SUCCESS;
-}

@@ -100,18 +100,3 @@ CALLED u32 ballot(Block* B, u32 mask) {
   for (int lane = 0; lane < 32; lane++) votes |= (OFFERED(lane) & 1) << lane;
   return votes & mask & B->present;
 }
-
-// Element `which` of the four that a lane holds of A B, for mma.m16n8k16 with 16-bit A and B.
-// Lane 4g + t has columns 2t, 2t + 1, 2t + 8 and 2t + 9 of rows g and g + 8 of A. It has the
-// same places in column g of B, and gets columns 2t and 2t + 1 of those two rows.
-CALLED float tile_product(Block* B, int lane, int which, int is_bf16) {
-  if (~B->present) B->fault("a lane is missing from an mma", B->present);
-  float sum = 0;
-  for (int k = 0; k < 16; k++) {
-    int t = k % 8 / 2, column = lane % 4 * 2 + which % 2;
-    u16 a = B->fragments[lane / 4 * 4 + t][which / 2 + k / 8 * 2] >> k % 2 * 16;
-    u16 b = B->fragments[column * 4 + t][4 + k / 8] >> k % 2 * 16;
-    sum += is_bf16 ? from_bf16(a) * from_bf16(b) : from_f16(a) * from_f16(b);
-  }
-  return sum;
-}

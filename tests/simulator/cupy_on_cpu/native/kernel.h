@@ -25,7 +25,6 @@ typedef struct {
   u32 state, resume;  // why it last returned, and where it goes on
   u32 mask;           // the lanes that it waits for
   u32 offer;          // the register that it shows the rest of its warp
-  u32 fragments[6];   // its part of A and of B, for the tensor cores
 } Thread;
 
 typedef struct {
@@ -37,7 +36,6 @@ typedef struct {
   u32 params_size;
   u32 present;  // the lanes of the running warp that have met
   u32 offers[32];
-  u32 fragments[32][6];
   void (*fault)(const char* what, u64 address);
 } Block;
 

@@ -32,7 +32,6 @@ static void run_warp(Thread* lanes, u32 count, Block& block, u8* frames) {
     for (u32 i = 0; i < count; i++) {
       if (lanes[i].state != AT_WARP || lanes[i].mask & at_barrier) continue;
       block.offers[i] = lanes[i].offer;
-      memcpy(block.fragments[i], lanes[i].fragments, sizeof lanes[i].fragments);
       lanes[i].state = READY;
       stuck = false;
     }
@@ -128,5 +127,5 @@ API int cuLaunchKernel(Function* function, u32 grid_x, u32 grid_y, u32 grid_z, u
   // CuPy names each elementwise kernel for its dtypes.
   if (strstr(kernel->name, "float64")) counts.float64++;
   counts.launches++;
-  return submit([=] { return run_grid(*function, grid, size, dynamic_shared, arguments); });
+  return run_grid(*function, grid, size, dynamic_shared, arguments);
 }

@@ -103,11 +103,9 @@ static bool out_of_bounds(const void* p, u64 size) {
 API int cudaMemcpyAsync(void* to, const void* from, u64 size) {
   bool within = on_device(to) && on_device(from);
   (within ? counts.copies : on_device(to) ? counts.uploads : counts.downloads)++;
-  return submit([=] {
-    if (out_of_bounds(to, size) || out_of_bounds(from, size)) return ILLEGAL_ADDRESS;
-    memmove(to, from, size);
-    return SUCCESS;
-  });
+  if (out_of_bounds(to, size) || out_of_bounds(from, size)) return ILLEGAL_ADDRESS;
+  memmove(to, from, size);
+  return SUCCESS;
 }
 
 API int cudaMemcpy(void* to, const void* from, u64 size) {
@@ -122,10 +120,8 @@ SAME(cudaMemcpyPeerAsync, cudaMemcpyPeer)
 
 API int cudaMemset(void* to, int byte, u64 size) {
   counts.memsets++;
-  return submit([=] {
-    if (gpu_holding(to, size) < 0) return ILLEGAL_ADDRESS;
-    memset(to, byte, size);
-    return SUCCESS;
-  });
+  if (gpu_holding(to, size) < 0) return ILLEGAL_ADDRESS;
+  memset(to, byte, size);
+  return SUCCESS;
 }
 SAME(cudaMemsetAsync, cudaMemset)

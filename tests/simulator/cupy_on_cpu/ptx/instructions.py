@@ -34,8 +34,6 @@ def unguarded(scope: Scope, it: Instruction) -> str:
             return barrier(scope, it)
         case "shfl" | "vote" | "redux":
             return across_warp(scope, it)
-        case "mma" if "m16n8k16" in it.mods:
-            return on_tensor_cores(scope, it)
     outs, args = scope.each(it.operands[0]), scope.each(*it.operands[1:])
     if len(outs) == 1 and ("ftz" in it.mods or it.op in ("div", "rem")):
         return through_helper(scope, it, outs[0], args)
@@ -111,18 +109,6 @@ def across_warp(scope: Scope, it: Instruction) -> str:
     b, c = scope.each(*it.operands[2:4])
     lane = f"shuffle_lane('{mode[0]}', T->laneid, {b}, {c}, &ok)"
     return f"{meet} u8 ok; {out} = OFFERED({lane}); {in_range} = ok;"
-
-
-def on_tensor_cores(scope: Scope, it: Instruction) -> str:
-    """D = A·B + C, where each lane of a warp holds a few elements of each."""
-    offers = (f"T->fragments[{i}] = {x};" for i, x in enumerate(scope.each(*it.operands[1:3])))
-    meet, is_bf16 = " ".join([*offers, meeting(scope, "~0u")]), int("bf16" in it.mods)
-    pairs = zip(scope.each(it.operands[0]), scope.each(it.operands[3]), strict=True)
-    sums = (
-        f"{d} = to_f32(from_f32({c}) + tile_product(B, T->laneid, {i}, {is_bf16}));"
-        for i, (d, c) in enumerate(pairs)
-    )
-    return " ".join([meet, *sums])
 
 
 # From registers to registers
