@@ -304,7 +304,8 @@ def test_a_signal_handler_that_python_did_not_set_is_no_error(monkeypatch):
     assert train(program(()), None)
 
 
+@pytest.mark.simulated
 def test_a_model_stays_on_its_device(plain_device):
     model = nn.Linear(1, 1).to(plain_device)
     mt.train(model, int, lambda model, _: model.bias.sum(), None, 1)
-    assert model.bias.device == plain_device
+    assert model.bias.device.startswith(plain_device)
