@@ -93,13 +93,13 @@ class HandWritten(Trial):
         parts = map(np.reshape, np.split(upstream.flatten(), cuts), self.shapes)
         more = [self.cache] if self.has_cache else self.arguments()
         try:
-            grads = self.backward(with_leaves(self.outputs, parts), *more)
+            grads = self.one_each(self.backward(with_leaves(self.outputs, parts), *more))
         except Exception as error:
             if isinstance(self.outputs, tuple) and len(self.outputs) == 2 and not self.has_cache:
                 error.add_note(CACHE)
             raise
         self.last = {}
-        for i, (given, grad) in enumerate(zip(self.given, self.one_each(grads), strict=True)):
+        for i, (given, grad) in enumerate(zip(self.given, grads, strict=True)):
             if set(leaves_of(given)) & set(self.chosen):
                 for x, its_grad in matched(given, grad, f"input {i}"):
                     self.take(x, its_grad)

@@ -28,6 +28,8 @@ def judge(
     slopes = Slopes(trial)
     if np.isnan(slopes.value).any():
         raise GradcheckError("cannot tell: the value of f has a NaN here", undecided=True)
+    if slopes.value.size and np.isinf(slopes.value).all():
+        raise GradcheckError("cannot tell: the value of f is infinite here", undecided=True)
     upstream = np.where(np.isinf(slopes.value), 0, upstream_for(slopes.value.shape))
     first = Round(slopes, upstream, RTOL if rtol is None else rtol, atol)
     is_large = sum(x.size for x in trial.inputs) > most_elements

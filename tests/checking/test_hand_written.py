@@ -41,6 +41,8 @@ def test_a_structure_that_does_not_match_is_named():
         mt.gradcheck(affine, [SQUARE, WEIGHTS], backward=through_affine)
     with pytest.raises(TypeError, match=r"must return \(out, cache\)"):
         mt.gradcheck(np.sin, [X], backward=print, cache=True)
+    error = failure(lambda x: (2 * x, x), [X], backward=lambda grad, x: 2 * grad)
+    assert "cache=True" in error.__notes__[0]
     box = types.SimpleNamespace(w=X)
     error = failure(lambda x, box: x * box.w, [X, box], backward=lambda g, x, _: (g * X, box))
     assert "a gradient for input 1, which cannot be checked" in str(error)

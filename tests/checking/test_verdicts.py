@@ -57,6 +57,7 @@ def test_it_says_why(f, backward, inputs, cause):
         (lambda x: x**1.5, 0.0, "not finite on both sides"),
         (lambda x: x + 1e17, 1.0, "rounding"),
         (np.log, -1.0, "has a NaN"),
+        (lambda x: x - np.inf, 1.0, "is infinite"),
     ],
 )
 @np.errstate(all="ignore")
