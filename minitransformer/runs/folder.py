@@ -112,7 +112,9 @@ class Folder:
         if not (name := run.own.get("model")):
             return
         if given is None and run.model and name in (x.__name__ for x in built_in.MODELS):
-            raise InputError(f"{self.path} holds a run of mt.train; give mt.load model=mt.{name}")
+            how = f"an instance of the changed {name} as model="
+            how = f"model=mt.{name}, or else {how}" if run.task == OWN_TASK else how
+            raise InputError(f"{self.path} needs its model to be named; give mt.load {how}")
         if given is None:
             how = "mt.load(..., model=) that class or an instance"
             how = how if run.task == OWN_TASK else f"--model FILE.py:{name}, or give {how}"

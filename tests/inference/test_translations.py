@@ -83,7 +83,7 @@ def test_a_built_in_model_of_mt_train_is_loaded_by_its_name_and_plotted_by_label
         return mt.train(small_model(), int, lambda x, _: x.loss([[3]], [[1]], [[4]]), out, 2)
 
     histories = train(tmp_path), train(None), train(None)
-    with pytest.raises(mt.InputError, match=r"give mt\.load model=mt\.Transformer$"):
+    with pytest.raises(mt.InputError, match=r"give mt\.load model=mt\.Transformer, or"):
         mt.load(tmp_path)
     axis = explain.plot_training(tmp_path, *histories[1:], labels=[1, "_b", 1], metric="loss").axes[
         0

@@ -49,7 +49,7 @@ def test_a_model_that_is_no_longer_built_in_is_saved_but_not_exported(tmp_path, 
     with pytest.raises(mt.InputError, match="transformers cannot run this model"):
         loaded.export(tmp_path / "export")
     loaded.save(tmp_path / "run")
-    with pytest.raises(mt.InputError, match="your own class LanguageModel"):
+    with pytest.raises(mt.InputError, match="an instance of the changed LanguageModel"):
         mt.load(tmp_path / "run")
     change(fresh)
     assert mt.load(tmp_path / "run", model=fresh).model is fresh
