@@ -78,7 +78,7 @@ class MultiheadAttention(Module):
             return self.attend_step_by_step(q, k, v, mask)
         dropout = F.dropout_options(self.dropout, self.training)
         if q.shape[-2] > long_attention.BLOCK and long_attention.suits(q, k, v, dropout["rate"]):
-            return long_attention.attend(q, k, v, mask)
+            return long_attention.attend(q, k, v, mask)  # the same rule, in less memory
         return apply(rules.attention, q, k, v, mask=mask, **dropout)
 
     # A first reading can stop here. The rest is for decoding, and for hooks.

@@ -43,6 +43,7 @@ __all__ = [
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     """x·Wᵀ + b, for a weight of shape (out, in)."""
     x, weight, bias = checks.linear(x, weight, bias)
+    # Both rules give the same numbers. The frozen one skips gradients that nobody wants.
     is_frozen = x.node and not (weight.node or (bias is not None and bias.node))
     return apply(rules.frozen_linear if is_frozen else rules.linear, x, weight, bias)
 

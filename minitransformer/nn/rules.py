@@ -31,12 +31,6 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result:
     return y.reshape(*shape[:-1], len(weight)), pullback
 
 
-@half.reads_weights
-def frozen_linear(x: Array, weight: Array, bias: Array | None) -> Result:
-    """The same, where only x needs a gradient. That halves the work of backward."""
-    return linear(x, weight, bias)[0], lambda grad: (linear(grad, weight.T, None)[0], None, None)
-
-
 @half.exact
 @half.reads_weights
 def embedding(weight: Array, *, ids: Array, padding_idx: int | None) -> Result:
@@ -224,3 +218,12 @@ def label_smoothed_kl(logits: Array, *, target: SmoothedTarget) -> Result:
         return (target.without_padding(p_minus_t) * (grad / target.tokens),)
 
     return losses.sum() / target.tokens, pullback
+
+
+# A first reading can stop here.
+
+
+@half.reads_weights
+def frozen_linear(x: Array, weight: Array, bias: Array | None) -> Result:
+    """`linear`, where only x needs a gradient. That halves the work of backward."""
+    return linear(x, weight, bias)[0], lambda grad: (linear(grad, weight.T, None)[0], None, None)
